@@ -1,0 +1,9 @@
+//! Yields reports about one node: discovery, probes, real and simulated hardware, and the daemon.
+
+pub mod daemon;
+pub mod probe;
+pub mod sim;
+mod target;
+pub mod trial;
+
+pub use target::Target;

@@ -1,0 +1,201 @@
+//! Runs trials for a probe, and keeps one GPU's fault from spoiling the others' figures.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use lanemap_model::{
+    Endpoint, Flow, Gap, Gbps, GpuIndex, GpuState, Group, GroupFlow, Latency, Load, Nanos, NumaId, Purpose, Report,
+    Transfer,
+};
+
+use super::Watcher;
+use super::series::Series;
+use crate::trial::{Fault, FaultKind, Hardware, Job, Trial};
+
+/// Each hang costs a deadline and a restart, so peer access is given up on after this many pairs have hung.
+const MAX_HUNG_PAIRS: usize = 3;
+
+pub struct Session<'a> {
+    pub hardware: &'a mut dyn Hardware,
+    pub report: Report,
+    /// The nodes that host buffers may come from.
+    pub memory_nodes: Vec<NumaId>,
+    /// Shown beside the progress bar.
+    pub phase: &'static str,
+    watcher: &'a dyn Watcher,
+    /// Pairs of sound GPUs whose direct copies fail.
+    broken_pairs: BTreeMap<(GpuIndex, GpuIndex), Gap>,
+    stopped: bool,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(
+        hardware: &'a mut dyn Hardware,
+        report: Report,
+        memory_nodes: Vec<NumaId>,
+        watcher: &'a dyn Watcher,
+    ) -> Self {
+        Self { hardware, report, memory_nodes, phase: "", watcher, broken_pairs: BTreeMap::new(), stopped: false }
+    }
+
+    /// The GPUs that nothing has gone wrong with so far.
+    pub fn sound_gpus(&self) -> Vec<GpuIndex> {
+        self.report.machine.gpus.iter().filter(|gpu| gpu.state == GpuState::Ok).map(|gpu| gpu.index).collect()
+    }
+
+    /// The probe was cancelled or ran out of time, and no further trial will run.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped
+    }
+
+    /// Adds `rounds` samples to each live series. They take turns, so that a noisy moment spoils one sample of each
+    /// and not every sample of one. A fault becomes a gap in the series and, where one GPU is to blame, its state.
+    pub fn sample<'s>(&mut self, series: impl IntoIterator<Item = &'s mut Series>, rounds: usize) {
+        let mut series = series.into_iter().collect_vec();
+        let count = series.len();
+        for step in 0..rounds * count {
+            self.sample_once(series[step % count]);
+            self.watcher.progress(self.phase, step + 1, rounds * count);
+        }
+    }
+
+    /// Records each job of a series as a transfer.
+    pub fn record(&mut self, series: &Series, load: Load) {
+        for (at, job) in series.trial.jobs().enumerate() {
+            self.report.record(Transfer {
+                flow: job.flow,
+                load,
+                figure: series.figure(at),
+                bytes: Some(job.bytes),
+                numa_assumed: false,
+                origin: self.report.origin,
+                at: self.report.at,
+            });
+        }
+    }
+
+    /// Records a series as one group, with each job's median.
+    pub fn record_group(&mut self, series: &Series, purpose: Purpose) {
+        let own_rate = |at| series.figure(at).rate().map(|rate| rate.median);
+        let flows = series.trial.jobs().enumerate().map(|(at, job)| GroupFlow { flow: job.flow, gbps: own_rate(at) });
+        let (origin, at) = (self.report.origin, self.report.at);
+        self.report.groups.push(Group { purpose, flows: flows.collect(), total: series.total(), origin, at });
+    }
+
+    /// Times a pointer chase, and records it in place of any earlier one that was no faster.
+    pub fn chase(&mut self, from: GpuIndex, to: Endpoint) -> Option<Nanos> {
+        let flow = Flow::new(lanemap_model::Route::new(from, to), lanemap_model::Engine::Kernel);
+        let result = match self.obstacle(flow) {
+            Some(gap) => Err(gap),
+            None => self.hardware.chase(from, to).map_err(|fault| self.blame(flow, &fault)),
+        };
+        let ns = result.ok().into_iter().chain(self.report.latency(from, to)).reduce(Nanos::min).map(Nanos::rounded);
+        let (gap, origin, at) = (result.err().filter(|_| ns.is_none()), self.report.origin, self.report.at);
+        self.report.latencies.retain(|latency| (latency.from, latency.to) != (from, to));
+        self.report.latencies.push(Latency { from, to, ns, gap, numa_assumed: false, origin, at });
+        result.ok()
+    }
+
+    /// The best sample so far of a flow alone.
+    pub fn best_alone(&self, flow: Flow) -> Option<Gbps> {
+        self.report.rate(flow, Load::Alone).map(|rate| rate.best)
+    }
+
+    fn sample_once(&mut self, series: &mut Series) {
+        if !series.is_live() || self.stopped {
+            return;
+        }
+        let obstacles = series.trial.jobs().map(|job| self.obstacle(job.flow)).collect_vec();
+        if obstacles.iter().any(Option::is_some) {
+            // Samples taken before a GPU failed still stand.
+            if series.samples.is_empty() {
+                series.gaps = obstacles;
+                series.abandon(Gap::NotAsked);
+            }
+            return;
+        }
+        match self.hardware.run(&series.trial) {
+            Ok(sample) => {
+                for ((job, timing), gap) in series.trial.jobs().zip(&sample.timings).zip(&mut series.gaps) {
+                    if !timing.intact {
+                        *gap = Some(Gap::Corrupt);
+                        self.note_corruption(job.flow);
+                    }
+                }
+                series.samples.push(sample);
+            }
+            Err(fault) if fault.kind == FaultKind::Cancelled => self.stopped = true,
+            Err(fault) => self.isolate(series, &fault),
+        }
+    }
+
+    /// Finds which jobs of a failed trial fail by themselves.
+    fn isolate(&mut self, series: &mut Series, fault: &Fault) {
+        let jobs: Vec<Job> = series.trial.jobs().copied().collect();
+        if let [job] = jobs[..] {
+            series.gaps[0] = Some(self.blame(job.flow, fault));
+            return;
+        }
+        for (job, gap) in jobs.iter().zip(&mut series.gaps) {
+            let mut single = Series::new(Trial { lanes: vec![vec![*job]], verify: series.trial.verify });
+            self.sample_once(&mut single);
+            *gap = gap.or(single.gaps[0]);
+        }
+        let only_together = series.gaps.iter().all(Option::is_none);
+        series.abandon(if only_together { gap_of(fault) } else { Gap::NotAsked });
+    }
+
+    /// Charges a fault to the GPU, or the pair, that met it alone.
+    pub fn blame(&mut self, flow: Flow, fault: &Fault) -> Gap {
+        self.stopped |= fault.kind == FaultKind::Cancelled;
+        let is_failure = matches!(fault.kind, FaultKind::Hung | FaultKind::Failed);
+        if let Some((a, b)) = flow.route.as_peer() {
+            if is_failure && !flow.through_host {
+                self.broken_pairs.insert((a.min(b), a.max(b)), gap_of(fault));
+                self.note(format!("{flow} failed: {fault}"));
+            }
+        } else if let Some(gpu) = flow.route.gpus().next().filter(|_| is_failure || fault.kind == FaultKind::Busy) {
+            self.set_state(gpu, fault.state(), format!("{flow}: {fault}"));
+        } else if !self.stopped {
+            self.note(fault.to_string());
+        }
+        gap_of(fault)
+    }
+
+    fn note_corruption(&mut self, flow: Flow) {
+        if let Ok(gpu) = flow.route.gpus().exactly_one() {
+            self.set_state(gpu, GpuState::Corrupt, format!("{flow} delivered wrong data"));
+        }
+    }
+
+    /// The first failure stands.
+    pub fn set_state(&mut self, gpu: GpuIndex, state: GpuState, reason: String) {
+        let gpu = self.report.machine.gpu_mut(gpu);
+        if let Some(gpu) = gpu.filter(|gpu| !gpu.state.is_failed() || state == GpuState::Hung) {
+            gpu.set_state(state, reason);
+        }
+    }
+
+    pub fn note(&mut self, note: String) {
+        let notes = &mut self.report.notes;
+        if notes.len() < lanemap_model::limits::NOTES && !notes.contains(&note) {
+            notes.push(note);
+        }
+    }
+
+    /// Why a flow cannot be tried. A GPU that corrupts data is still tried, to learn which of its copies do.
+    fn obstacle(&self, flow: Flow) -> Option<Gap> {
+        let states = flow.route.gpus().filter_map(|gpu| self.report.machine.gpu(gpu)).map(|gpu| gpu.state);
+        let of_gpu = states.filter(|state| *state != GpuState::Corrupt).find_map(GpuState::gap);
+        let of_pair = flow.route.as_peer().filter(|_| !flow.through_host).and_then(|(a, b)| {
+            let hung = self.broken_pairs.values().filter(|gap| **gap == Gap::TimedOut).count();
+            let given_up = (hung >= MAX_HUNG_PAIRS).then_some(Gap::NotAsked);
+            self.broken_pairs.get(&(a.min(b), a.max(b))).copied().or(given_up)
+        });
+        of_gpu.or(of_pair).or(self.stopped.then_some(Gap::NotAsked))
+    }
+}
+
+fn gap_of(fault: &Fault) -> Gap {
+    fault.state().gap().unwrap_or(Gap::Failed)
+}

@@ -1,0 +1,25 @@
+//! The `lanemap` command: arguments in, tables out.
+#![forbid(unsafe_code)]
+
+mod commands;
+mod failure;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Measures a GPU machine's links, finds the sick ones, and places jobs by what it measured.
+#[derive(Debug, Parser)]
+#[command(name = "lanemap", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    match Cli::parse().command.run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}

@@ -1,0 +1,65 @@
+//! Standard output: text for people, JSON for programs.
+
+mod table;
+
+use std::io::{BufWriter, ErrorKind, Write};
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+pub use table::Table;
+
+use crate::failure::{Failure, Result};
+
+/// Text is wrapped to this many columns.
+pub const WIDTH: usize = 100;
+
+pub const HEADING: Style = Style::new().bold();
+pub const QUIET: Style = Style::new().dimmed();
+pub const WARN: Style = AnsiColor::Yellow.on_default();
+pub const FAIL: Style = AnsiColor::Red.on_default().bold();
+
+pub fn paint(style: Style, text: impl std::fmt::Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+/// A paragraph within [`WIDTH`], starting with `lead` and hanging under its end.
+pub fn wrap(lead: &str, text: &str) -> String {
+    let hang = " ".repeat(textwrap::core::display_width(lead));
+    let options = textwrap::Options::new(WIDTH).initial_indent(lead).subsequent_indent(&hang);
+    textwrap::fill(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation)) + "\n"
+}
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub struct Format {
+    /// Print JSON in place of tables
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Format {
+    pub fn print<T: Serialize>(self, value: &T, as_text: impl FnOnce(&T) -> String) -> Result {
+        if self.json { print_json(value) } else { print(&as_text(value)) }
+    }
+}
+
+/// Colours are dropped when the output is no terminal or `NO_COLOR` is set.
+pub fn print(text: &str) -> Result {
+    let mut out = anstream::stdout().lock();
+    written(out.write_all(text.as_bytes()).and_then(|()| out.flush()))
+}
+
+pub fn print_json(value: &impl Serialize) -> Result {
+    let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
+    let result = serde_json::to_writer_pretty(&mut out, value).map_err(std::io::Error::from);
+    written(result.and_then(|()| writeln!(out)).and_then(|()| out.flush()))
+}
+
+fn written(result: std::io::Result<()>) -> Result {
+    match result {
+        // A reader such as `head` has seen all it wants.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Failure::unavailable(format!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,1 @@
+//! Compares a node with like nodes and with its own past.

@@ -1,0 +1,1 @@
+//! Affinity, prediction, placement and splits.

@@ -1,0 +1,1 @@
+//! What schedulers ask of the coordinator.

@@ -1,0 +1,1 @@
+//! A placement in the words of the programs that start jobs.

@@ -1,0 +1,9 @@
+//! Saved maps, every other tool's file that Lanemap reads or writes, and the drawings.
+#![forbid(unsafe_code)]
+
+pub mod draw;
+pub mod launch;
+pub mod network;
+pub mod read;
+pub mod saved;
+pub mod schedulers;

@@ -1,0 +1,1 @@
+//! Other tools' descriptions and measurements of one machine.

@@ -1,0 +1,1 @@
+//! The JSON that `lanemap map --json` writes and `--from` reads back.

@@ -1,0 +1,1 @@
+//! Files for Slurm, Kubernetes and NCCL.

@@ -1,0 +1,1 @@
+//! The CUDA kernels, and a small safe layer over the driver.

@@ -1,0 +1,199 @@
+//! One GPU's identity, properties and state.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::{ParseError, serde_as_text};
+use crate::{Bytes, Gap, GpuIndex, NumaId, PciAddress, PcieLink, SwitchId, keywords};
+
+keywords! {
+    #[derive(Default)]
+    pub enum Vendor { #[default] Nvidia, Amd, Other }
+}
+
+keywords! {
+    /// What the last probe made of a GPU.
+    #[derive(Default)]
+    pub enum GpuState {
+        /// Nothing is known against it.
+        #[default]
+        Ok,
+        /// Another process was using it, so it was left alone.
+        Busy,
+        /// Too little of its memory was free.
+        Full,
+        /// Left out by `--gpus`.
+        NotAsked,
+        /// Left out by `CUDA_VISIBLE_DEVICES`.
+        Hidden,
+        /// Lanemap cannot probe it: another vendor's, cut up by MIG, or without a driver.
+        Unsupported,
+        /// The driver refused to start or use it.
+        Dead,
+        /// It did not answer within the deadline.
+        Hung,
+        /// Its own copies, to the host or inside itself, delivered wrong data.
+        Corrupt,
+        /// On the PCI bus, but unknown to the driver.
+        Missing,
+    }
+}
+
+impl GpuState {
+    pub fn is_failed(self) -> bool {
+        matches!(self, Self::Dead | Self::Hung | Self::Corrupt | Self::Missing)
+    }
+
+    /// Why a figure that needs this GPU is lacking.
+    pub fn gap(self) -> Option<Gap> {
+        match self {
+            Self::Ok => None,
+            Self::Busy => Some(Gap::Busy),
+            Self::Full => Some(Gap::OutOfMemory),
+            Self::NotAsked | Self::Hidden => Some(Gap::NotAsked),
+            Self::Unsupported => Some(Gap::Unsupported),
+            Self::Dead | Self::Missing => Some(Gap::Failed),
+            Self::Hung => Some(Gap::TimedOut),
+            Self::Corrupt => Some(Gap::Corrupt),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ComputeCapability {
+    pub major: u8,
+    pub minor: u8,
+}
+
+impl ComputeCapability {
+    /// FP32 cores per multiprocessor, for the architectures that are known.
+    fn cores_per_sm(self) -> Option<u32> {
+        match (self.major, self.minor) {
+            (3, 0 | 2 | 5 | 7) => Some(192),
+            (6 | 8, 0) | (7, 0 | 2 | 5) => Some(64),
+            (5, 0 | 2 | 3) | (6, 1 | 2) | (8, 6 | 7 | 9) | (9 | 11, 0) | (10, 0 | 1 | 3) | (12, 0 | 1) => Some(128),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for ComputeCapability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}.{}", self.major, self.minor))
+    }
+}
+
+impl FromStr for ComputeCapability {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        (text.split_once('.'))
+            .and_then(|(major, minor)| Some(Self { major: major.parse().ok()?, minor: minor.parse().ok()? }))
+            .ok_or_else(|| ParseError::new(text, "a compute capability such as 9.0"))
+    }
+}
+
+serde_as_text!(ComputeCapability);
+
+/// Limits that only the CUDA driver tells.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CudaProperties {
+    pub l2_cache_bytes: Bytes,
+    pub constant_memory_bytes: Bytes,
+    pub shared_memory_per_block_bytes: Bytes,
+    pub shared_memory_per_sm_bytes: Bytes,
+    pub memory_bus_bits: u32,
+    pub warp_size: u32,
+    pub max_threads_per_block: u32,
+    pub max_threads_per_sm: u32,
+    pub max_block: [u32; 3],
+    pub max_grid: [u32; 3],
+    pub copy_engines: u32,
+    pub managed_memory: bool,
+    pub unified_addressing: bool,
+    pub maps_host_memory: bool,
+}
+
+/// Whatever no source gave is `None`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Gpu {
+    pub index: GpuIndex,
+    pub vendor: Vendor,
+    pub name: Option<String>,
+    pub uuid: Option<String>,
+    pub pci: Option<PciAddress>,
+    /// The N of `/dev/nvidiaN`.
+    pub minor: Option<u32>,
+    pub state: GpuState,
+    /// The cause of any state but `Ok`, for a person.
+    pub state_reason: Option<String>,
+    /// Its NUMA nodes as declared. Several, or none, mean that the source does not know.
+    pub numa: Vec<NumaId>,
+    /// The PCIe switch directly above it.
+    pub switch: Option<SwitchId>,
+    pub pcie: PcieLink,
+    /// The GPUs whose memory the driver says it can reach directly.
+    pub peers: Option<Vec<GpuIndex>>,
+    /// NVLink ports that are not up. A port with nothing fitted looks the same as a broken one.
+    pub nvlinks_inactive: Option<u16>,
+    /// Equal on all GPUs, of any node, that NVLink joins into one domain.
+    pub fabric: Option<String>,
+    pub compute_capability: Option<ComputeCapability>,
+    pub sms: Option<u32>,
+    pub cuda_cores: Option<u32>,
+    /// The architecture is unknown, so `cuda_cores` assumes the latest known one.
+    pub cuda_cores_estimated: bool,
+    /// The highest clocks.
+    pub clock_mhz: Option<u32>,
+    pub memory_clock_mhz: Option<u32>,
+    /// The clocks while a copy ran.
+    pub loaded_clock_mhz: Option<u32>,
+    pub loaded_memory_clock_mhz: Option<u32>,
+    pub memory_bytes: Option<Bytes>,
+    pub memory_used_bytes: Option<Bytes>,
+    /// Cut into MIG instances.
+    pub mig: bool,
+    pub cuda: Option<CudaProperties>,
+}
+
+impl Gpu {
+    /// Fills in `cuda_cores` from the multiprocessor count, unless a source gave it.
+    pub fn count_cores(&mut self) {
+        if let (None, Some(sms), Vendor::Nvidia) = (self.cuda_cores, self.sms, self.vendor) {
+            let known = self.compute_capability.and_then(ComputeCapability::cores_per_sm);
+            self.cuda_cores = sms.checked_mul(known.unwrap_or(128));
+            self.cuda_cores_estimated = known.is_none();
+        }
+    }
+
+    pub fn free_memory(&self) -> Option<Bytes> {
+        Some(Bytes(self.memory_bytes?.0.saturating_sub(self.memory_used_bytes?.0)))
+    }
+
+    pub fn set_state(&mut self, state: GpuState, reason: impl Into<String>) {
+        self.state = state;
+        self.state_reason = Some(reason.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cores(capability: &str, sms: u32) -> (Option<u32>, bool) {
+        let mut gpu = Gpu { compute_capability: capability.parse().ok(), sms: Some(sms), ..Gpu::default() };
+        gpu.count_cores();
+        (gpu.cuda_cores, gpu.cuda_cores_estimated)
+    }
+
+    #[test]
+    fn cores_follow_the_architecture() {
+        assert_eq!(cores("9.0", 132), (Some(16896), false));
+        assert_eq!(cores("8.0", 108), (Some(6912), false));
+        assert_eq!(cores("14.0", 10), (Some(1280), true));
+    }
+}

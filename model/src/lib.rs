@@ -1,0 +1,37 @@
+//! What Lanemap knows about one node: its report, and everything that follows from it. No I/O happens here.
+#![forbid(unsafe_code)]
+
+mod cpuset;
+mod flow;
+mod gpu;
+pub mod graph;
+pub mod health;
+mod ids;
+pub mod infer;
+mod machine;
+mod map;
+pub mod merge;
+pub mod network;
+mod observation;
+mod pcie;
+mod report;
+mod text;
+mod units;
+mod validate;
+mod vitals;
+
+pub use cpuset::CpuSet;
+pub use flow::{Direction, Endpoint, Engine, Flow, Initiator, Route};
+pub use gpu::{ComputeCapability, CudaProperties, Gpu, GpuState, Vendor};
+pub use ids::{GpuIndex, GpuRef, NodeName, NumaId, PciAddress, SwitchId};
+pub use machine::{Iommu, LinkEnd, LinkKind, Machine, Nic, NumaNode, PcieSwitch, PeerLink, Socket};
+pub use map::NodeMap;
+pub use observation::{
+    Figure, Gap, Group, GroupFlow, Latency, Load, Origin, Purpose, Rate, Sweep, SweepPoint, Transfer,
+};
+pub use pcie::{Pcie, PcieLink};
+pub use report::Report;
+pub use text::ParseError;
+pub use units::{Bytes, Gbps, Nanos, Timestamp};
+pub use validate::{InvalidReport, limits};
+pub use vitals::{GpuVitals, NicVitals, Vitals};

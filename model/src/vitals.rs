@@ -1,0 +1,39 @@
+//! What can be seen of a node without disturbing its jobs.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Bytes, PciAddress, Pcie};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Vitals {
+    pub driver_version: Option<String>,
+    /// In PCI order. Indices shift when a GPU is lost, so match these to a report by UUID or address.
+    pub gpus: Vec<GpuVitals>,
+    pub nics: Vec<NicVitals>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GpuVitals {
+    pub uuid: Option<String>,
+    pub pci: Option<PciAddress>,
+    /// Whether a process holds it; `None` when the driver will not say.
+    pub busy: Option<bool>,
+    /// On the bus, but the driver cannot reach it.
+    pub lost: bool,
+    pub free_memory_bytes: Option<Bytes>,
+    /// Read at whatever load there was, so a low value alone is no fault.
+    pub pcie: Pcie,
+    pub replays: Option<u64>,
+    pub nvlinks_up: Option<u16>,
+    /// The driver's Xid error codes since the last look.
+    pub xids: Vec<u32>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NicVitals {
+    pub name: String,
+    pub up: Option<bool>,
+}

@@ -1,0 +1,1 @@
+//! Coordinators and agents as child processes.
