@@ -1,5 +1,9 @@
 //! Two reports about one machine, as one.
 
+mod renumber;
+
+pub use renumber::put_in_pci_order;
+
 use crate::Report;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

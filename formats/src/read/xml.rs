@@ -1,0 +1,86 @@
+//! What the XML readers share: a bounded parse, and attributes whose errors name their line.
+
+use std::str::FromStr;
+
+use lanemap_model::CpuSet;
+use roxmltree::{Document, Error, Node, ParsingOptions};
+
+use super::{ReadError, limits};
+
+pub(super) fn parse(xml: &str) -> Result<Document<'_>, ReadError> {
+    let line_of = |offset: usize| xml[..offset].matches('\n').count() + 1;
+    if let Some(offset) = xml.find("<!ENTITY") {
+        return Err(ReadError::at(line_of(offset), "XML entities are not accepted; no topology file defines any"));
+    }
+    let options = ParsingOptions { allow_dtd: true, nodes_limit: limits::XML_NODES, ..ParsingOptions::default() };
+    let document = Document::parse_with_options(xml, options).map_err(|error| {
+        let last_line = line_of(xml.trim_end().len());
+        match error {
+            Error::UnexpectedEndOfStream | Error::UnclosedRootNode | Error::NoRootNode => {
+                ReadError::at(last_line, "the XML stops before its closing tags; the file was cut short")
+            }
+            Error::NodesLimitReached => ReadError::over_limit(last_line, "XML nodes", limits::XML_NODES as usize),
+            _ => {
+                let text = error.to_string().replace(&format!(" at {}", error.pos()), "");
+                ReadError::at(error.pos().row as usize, format!("damaged XML: {text}"))
+            }
+        }
+    })?;
+    let too_deep = |node: &Node| node.is_element() && node.ancestors().nth(limits::XML_DEPTH + 1).is_some();
+    if let Some(node) = document.descendants().find(too_deep) {
+        return Err(ReadError::over_limit(node.line(), "levels of nesting", limits::XML_DEPTH));
+    }
+    Ok(document)
+}
+
+pub(super) trait Element<'a>: Copy {
+    /// Slow, since it counts from the top of the file: for errors only.
+    fn line(self) -> usize;
+
+    /// An attribute that may be absent or empty, but not malformed.
+    fn converted<T>(self, name: &str, convert: impl FnOnce(&'a str) -> Option<T>) -> Result<Option<T>, ReadError>;
+
+    fn error(self, message: impl std::fmt::Display) -> ReadError {
+        ReadError::at(self.line(), message)
+    }
+
+    fn optional<T: FromStr>(self, name: &str) -> Result<Option<T>, ReadError> {
+        self.converted(name, |text| text.parse().ok())
+    }
+
+    fn required<T: FromStr>(self, name: &str) -> Result<T, ReadError> {
+        self.optional(name)?.ok_or_else(|| self.error(format!("this element lacks its `{name}`")))
+    }
+
+    /// A bit mask in comma-separated 32-bit words, the highest first. hwloc leaves a word of zeros empty.
+    fn mask(self, name: &str) -> Result<CpuSet, ReadError> {
+        let bits = |text: &str| {
+            let mut set = Vec::new();
+            // This word stands for ones without end, which name no particular CPU.
+            for (place, word) in text.rsplit(',').filter(|word| *word != "0xf...f").enumerate() {
+                let digits = word.trim_start_matches("0x");
+                let word = if digits.is_empty() { 0 } else { u32::from_str_radix(digits, 16).ok()? };
+                let first = u16::try_from(place * 32).ok().filter(|first| usize::from(*first) < limits::CPUS)?;
+                set.extend((0..32).filter(|bit| word >> bit & 1 == 1).map(|bit| first + bit));
+            }
+            Some(set.into_iter().collect())
+        };
+        Ok(self.converted(name, bits)?.unwrap_or_default())
+    }
+
+    /// Refuses this element if `count` of its kind have come before it and no more fit.
+    fn fits(self, count: usize, what: &str, limit: usize) -> Result<(), ReadError> {
+        if count < limit { Ok(()) } else { Err(ReadError::over_limit(self.line(), what, limit)) }
+    }
+}
+
+impl<'a> Element<'a> for Node<'a, '_> {
+    fn line(self) -> usize {
+        self.document().text_pos_at(self.range().start).row as usize
+    }
+
+    fn converted<T>(self, name: &str, convert: impl FnOnce(&'a str) -> Option<T>) -> Result<Option<T>, ReadError> {
+        let Some(text) = self.attribute(name).map(str::trim).filter(|text| !text.is_empty()) else { return Ok(None) };
+        convert(text).map(Some).ok_or_else(|| self.error(format!("\"{text:.80}\" is not a possible `{name}`")))
+    }
+}
