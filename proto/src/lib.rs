@@ -1,2 +1,24 @@
 //! The `lanemap.v1` messages and services, and checked conversions to the model.
 #![forbid(unsafe_code)]
+
+mod connection;
+mod machine;
+mod report;
+mod vitals;
+mod wire;
+mod words;
+
+pub use connection::{Connection, MAX_MESSAGE_BYTES, fetch_reports};
+pub use report::{decode_report, encode_report};
+pub use wire::WireError;
+
+pub const DEFAULT_PORT: u16 = 7447;
+
+/// Generated from the files in `lanemap/v1`.
+pub mod v1 {
+    #![allow(clippy::large_enum_variant)]
+    tonic::include_proto!("lanemap.v1");
+}
+
+/// Those files as an encoded `FileDescriptorSet`, for reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

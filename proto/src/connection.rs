@@ -1,0 +1,65 @@
+//! A way to a coordinator, whether it is across a network or in this process.
+
+use std::task::{Context, Poll};
+
+use lanemap_model::Report;
+use tonic::Status;
+use tonic::body::Body;
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, Service, ServiceExt};
+
+use crate::v1::GetReportsRequest;
+use crate::v1::agents_client::AgentsClient;
+use crate::v1::fleet_client::FleetClient;
+
+/// The largest answer that a client takes. tonic's own limit of 4 MiB is too small for some about a whole fleet.
+pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+type Transport = BoxCloneSyncService<http::Request<Body>, http::Response<Body>, BoxError>;
+
+/// What any generated client is made from. Clones share what is beneath them.
+#[derive(Debug, Clone)]
+pub struct Connection(Transport);
+
+impl Connection {
+    pub fn new<S>(service: S) -> Self
+    where
+        S: Service<http::Request<Body>, Response = http::Response<Body>> + Clone + Send + Sync + 'static,
+        S::Error: Into<BoxError>,
+        S::Future: Send + 'static,
+    {
+        Self(BoxCloneSyncService::new(service.map_err(Into::into)))
+    }
+
+    pub fn fleet(&self) -> FleetClient<Self> {
+        FleetClient::new(self.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub fn agents(&self) -> AgentsClient<Self> {
+        AgentsClient::new(self.clone())
+    }
+}
+
+impl Service<http::Request<Body>> for Connection {
+    type Response = http::Response<Body>;
+    type Error = BoxError;
+    type Future = <Transport as Service<http::Request<Body>>>::Future;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.0.poll_ready(context)
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        self.0.call(request)
+    }
+}
+
+/// The current maps of the nodes named or, with no name, of all.
+pub async fn fetch_reports(connection: &Connection, nodes: Vec<String>) -> Result<Vec<Report>, Status> {
+    let mut stream = connection.fleet().get_reports(GetReportsRequest { nodes }).await?.into_inner();
+    let mut reports = Vec::new();
+    while let Some(report) = stream.message().await? {
+        reports.push(report.try_into()?);
+    }
+    Ok(reports)
+}
