@@ -1,0 +1,70 @@
+//! The fleet as it is held in memory. Every question is answered from here, never from the store.
+
+mod node;
+mod presence;
+pub(crate) mod state;
+mod view;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use lanemap_model::health::Thresholds;
+use lanemap_model::network::Network;
+use lanemap_model::{Report, Timestamp};
+pub use node::{GpuStanding, Node};
+use parking_lot::RwLock;
+use tokio::sync::watch;
+pub(crate) use view::Update;
+pub use view::View;
+
+/// What answers depend on besides the reports.
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    pub thresholds: Thresholds,
+    pub network: Network,
+}
+
+#[derive(Debug)]
+pub struct Fleet {
+    pub settings: Settings,
+    view: RwLock<Arc<View>>,
+    changes: watch::Sender<()>,
+}
+
+impl Fleet {
+    pub fn new(settings: Settings) -> Arc<Self> {
+        Arc::new(Self { settings, view: RwLock::default(), changes: watch::Sender::default() })
+    }
+
+    /// A fleet of these checked reports. Of two with one name, the later counts.
+    pub fn of(reports: Vec<Report>, settings: Settings) -> Arc<Self> {
+        let fleet = Self::new(settings);
+        let node = |report| Update::Node(Arc::new(Node::of(report, &fleet.settings.thresholds)));
+        fleet.apply(reports.into_iter().map(node).collect());
+        fleet
+    }
+
+    /// The fleet at this moment. It never changes, and holding it delays nobody.
+    pub fn view(&self) -> Arc<View> {
+        self.view.read().clone()
+    }
+
+    pub fn now(&self) -> Timestamp {
+        SystemTime::now().into()
+    }
+
+    /// Wakes after each change to the view.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// Makes the updates visible together.
+    pub(crate) fn apply(&self, updates: Vec<Update>) {
+        // The view is copied only if a reader holds it. Old nodes are freed after the lock is.
+        let replaced = Arc::make_mut(&mut self.view.write()).apply(updates);
+        for node in replaced {
+            node.presence.wake();
+        }
+        self.changes.send_replace(());
+    }
+}
