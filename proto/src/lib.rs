@@ -1,6 +1,7 @@
 //! The `lanemap.v1` messages and services, and checked conversions to the model.
 #![forbid(unsafe_code)]
 
+pub mod connect;
 mod connection;
 mod machine;
 mod report;

@@ -1,3 +1,7 @@
+mod remote;
+
+pub use remote::RemoteArgs;
+
 use crate::failure::Result;
 
 #[derive(Debug, clap::Subcommand)]

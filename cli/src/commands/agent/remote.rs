@@ -1,0 +1,44 @@
+//! The arguments that name a fleet's coordinators, and who is calling them.
+
+use std::path::{Path, PathBuf};
+
+use lanemap_proto::Connection;
+use lanemap_proto::connect::{Address, Credentials, Remote};
+
+use crate::failure::{Failure, Result};
+
+/// Holds a token itself. No flag does, since any user of the machine can read a command line.
+const TOKEN_VARIABLE: &str = "LANEMAP_TOKEN";
+
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct RemoteArgs {
+    /// A fleet's coordinator; repeat it, or list several with commas, to fail over between them
+    #[arg(long, value_name = "URL", env = "LANEMAP_COORDINATOR", value_delimiter = ',', hide_env_values = true)]
+    pub coordinator: Vec<Address>,
+    /// A file with a token or certificate for the coordinator (or put a token in LANEMAP_TOKEN)
+    #[arg(long, value_name = "FILE", env = "LANEMAP_CREDENTIALS", hide_env_values = true)]
+    pub credentials: Option<PathBuf>,
+}
+
+impl RemoteArgs {
+    pub fn is_given(&self) -> bool {
+        !self.coordinator.is_empty()
+    }
+
+    /// Nothing is dialled until the first call.
+    pub fn connection(&self) -> Result<Connection> {
+        Ok(self.remote(None)?.connection())
+    }
+
+    /// `fallback` is the credentials file to use when neither the arguments nor the environment give any.
+    pub(super) fn remote(&self, fallback: Option<&Path>) -> Result<Remote> {
+        let token = std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.is_empty());
+        let credentials = match (self.credentials.as_deref(), token) {
+            (None, Some(token)) => {
+                Some(token.parse().map_err(|error| Failure::usage(format!("{TOKEN_VARIABLE}: {error}")))?)
+            }
+            (file, _) => file.or(fallback).map(Credentials::read).transpose().map_err(Failure::usage)?,
+        };
+        Remote::new(self.coordinator.clone(), credentials).map_err(Failure::usage)
+    }
+}
