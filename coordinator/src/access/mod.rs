@@ -1,1 +1,136 @@
-//! Who may do what.
+//! Who may do what. On loopback without credentials every local process is an operator; otherwise each caller proves
+//! a role with a token or certificate from the fleet's own authority.
+
+mod authority;
+mod browser;
+mod caller;
+mod enrolment;
+mod guard;
+mod register;
+mod tls;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use authority::{Authority, AuthorityError};
+pub use caller::{Caller, Identity, Role};
+use lanemap_model::NodeName;
+use lanemap_proto::v1::enrolment_server::EnrolmentServer;
+pub use tls::Peer;
+use tokio::net::TcpStream;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+use tonic::Status;
+use tonic::server::NamedService;
+
+use self::browser::Names;
+use self::enrolment::Enrolment;
+use self::register::Register;
+use self::tls::Tls;
+
+#[derive(Debug, Clone, Default)]
+pub struct Settings {
+    /// The authority's file, which `lanemap credentials create` writes.
+    pub credentials: Option<PathBuf>,
+    /// More names by which browsers and other tools reach this coordinator.
+    pub public_names: Vec<String>,
+    /// How long a node's certificate lasts, where that is not 30 days.
+    pub certificate_life: Option<Duration>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AccessError {
+    #[error(
+        "{0} can be reached from other machines, so it needs TLS and credentials: run `lanemap credentials create \
+         DIR`, then add `--credentials DIR/coordinator.pem`"
+    )]
+    Exposed(SocketAddr),
+    #[error("the public name {0:?} is not a host name or IP address; leave out any scheme and port")]
+    PublicName(String),
+    #[error("a node's certificate must last from one second to ten years")]
+    CertificateLife,
+    #[error(transparent)]
+    Authority(#[from] AuthorityError),
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error("cannot read the revoked credentials from the store: {0}")]
+    Store(#[from] sqlx::Error),
+}
+
+/// Settings that have been found safe for an address.
+pub struct Policy {
+    names: Names,
+    tls: Option<Tls>,
+    certificate_life: Duration,
+}
+
+impl Policy {
+    pub fn load(settings: &Settings, listen: SocketAddr) -> Result<Self, AccessError> {
+        let mut names = Names::new(&settings.public_names)?;
+        let tls = match &settings.credentials {
+            Some(path) => {
+                names.add_this_machine(listen.ip());
+                Some(Tls::new(Arc::new(Authority::read(path)?), names.to_vec())?)
+            }
+            None if listen.ip().to_canonical().is_loopback() => None,
+            None => return Err(AccessError::Exposed(listen)),
+        };
+        let certificate_life = settings.certificate_life.unwrap_or(30 * authority::DAY);
+        if !(Duration::from_secs(1)..=Authority::LONGEST_LIFE).contains(&certificate_life) {
+            return Err(AccessError::CertificateLife);
+        }
+        Ok(Self { names, tls, certificate_life })
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+}
+
+/// An accepted connection.
+pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+#[derive(Clone)]
+pub struct Access(Arc<Shared>);
+
+struct Shared {
+    policy: Policy,
+    register: Arc<Register>,
+}
+
+impl Access {
+    pub async fn start(policy: Policy, store: sqlx::AnyPool) -> Result<Self, AccessError> {
+        let register = Arc::new(Register::new(store));
+        if policy.tls.is_some() {
+            register.follow().await?;
+        }
+        Ok(Self(Arc::new(Shared { policy, register })))
+    }
+
+    /// Shakes hands, within a deadline. The [`Peer`] belongs in the extensions of each request on the connection.
+    pub async fn accept(&self, socket: TcpStream) -> io::Result<(Stream, Peer)> {
+        let Some(tls) = &self.0.policy.tls else { return Ok((Either::Left(socket), Peer::default())) };
+        let (stream, peer) = tls.accept(socket).await?;
+        if let Some(Ok(identity)) = peer.certificate() {
+            self.0.register.note(identity);
+        }
+        Ok((Either::Right(stream), peer))
+    }
+
+    /// Adds enrolment to `routes`, and lets through only those who may read, each with its [`Caller`].
+    pub fn guard(&self, routes: axum::Router) -> axum::Router {
+        let enrolment =
+            EnrolmentServer::new(Enrolment::new(self.clone())).max_decoding_message_size(enrolment::MAX_REQUEST_BYTES);
+        routes
+            .route_service(&format!("/{}/{{method}}", EnrolmentServer::<Enrolment>::NAME), enrolment)
+            .layer(axum::middleware::from_fn_with_state(self.clone(), guard::guard))
+    }
+
+    /// Withdraws a removed node's certificate and frees its name. Says whether it had one.
+    pub async fn forget(&self, node: &NodeName) -> Result<bool, Status> {
+        self.0.register.release(node).await.map_err(register::unavailable)
+    }
+}

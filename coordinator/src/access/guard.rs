@@ -1,0 +1,99 @@
+//! What every request passes before any handler sees it.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures_util::StreamExt;
+use http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::{HeaderValue, StatusCode};
+use http_body_util::{BodyStream, StreamBody};
+use tonic::{Code, Status};
+
+use super::{Access, Authority, Caller, Identity, Peer, Role, browser};
+
+/// What a caller may ask without being able to read. Enrolment makes its own checks.
+const OPEN_PATHS: [&str; 4] = ["/healthz", "/readyz", "/grpc.health.v1.Health/Check", "/lanemap.v1.Enrolment/Enrol"];
+
+pub(super) async fn guard(State(access): State<Access>, mut request: Request, next: Next) -> Response {
+    let is_grpc =
+        request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+    let mut response = match access.admit(&request) {
+        Ok(caller) => {
+            request.headers_mut().remove(AUTHORIZATION);
+            request.extensions_mut().insert(caller.clone());
+            next.run(request).await.map(|body| access.while_valid(&caller, body))
+        }
+        Err(refusal) if is_grpc => refusal.into_http(),
+        Err(refusal) => refuse(&refusal),
+    };
+    if !is_grpc {
+        browser::confine(response.headers_mut());
+    }
+    response
+}
+
+impl Access {
+    fn admit(&self, request: &Request) -> Result<Caller, Status> {
+        let policy = &self.0.policy;
+        browser::check(request, &policy.names, policy.tls.is_some())?;
+        let Some(tls) = &policy.tls else { return Ok(Caller::Local) };
+        let shown = match request.headers().get(AUTHORIZATION) {
+            Some(header) => Some(read_authorization(header, &tls.authority).map(Arc::new)),
+            None => request.extensions().get().and_then(Peer::certificate).cloned(),
+        };
+        let caller = match shown.map(|identity| self.still_valid(identity?)).transpose() {
+            Ok(Some(identity)) => Caller::Known(identity),
+            refusal => Caller::Unknown(refusal.err()),
+        };
+        if !OPEN_PATHS.contains(&request.uri().path()) {
+            caller.may_read()?;
+        }
+        Ok(caller)
+    }
+
+    fn still_valid(&self, identity: Arc<Identity>) -> Result<Arc<Identity>, Status> {
+        if !self.0.register.is_revoked(&identity.id) {
+            return identity.check_expiry().map(|()| identity);
+        }
+        Err(Status::unauthenticated(match identity.role {
+            Role::Node => format!("{} was removed from the fleet", identity.name),
+            _ => format!("all credentials named {} were revoked; issue new ones under another name", identity.name),
+        }))
+    }
+
+    /// Cuts off a stream when its caller's credentials are revoked or expire.
+    fn while_valid(&self, caller: &Caller, body: Body) -> Body {
+        let (Caller::Known(identity), None) = (caller, body.size_hint().exact()) else { return body };
+        let left = identity.expires.since(SystemTime::now().into()) + std::time::Duration::from_secs(1);
+        let end = tokio::time::timeout(left, self.0.register.revocation(identity.id.clone()));
+        Body::new(StreamBody::new(BodyStream::new(body).take_until(end)))
+    }
+}
+
+/// Programs send a bearer token. A browser asks its user for a password, and sends that.
+fn read_authorization(header: &HeaderValue, authority: &Authority) -> Result<Identity, Status> {
+    let token = || {
+        let (scheme, value) = header.to_str().ok()?.split_once(' ')?;
+        if !scheme.eq_ignore_ascii_case("basic") {
+            return scheme.eq_ignore_ascii_case("bearer").then(|| value.to_owned());
+        }
+        let pair = String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?;
+        Some(pair.split_once(':')?.1.to_owned())
+    };
+    authority.read_token(token().unwrap_or_default().trim())
+}
+
+fn refuse(refusal: &Status) -> Response {
+    let body = axum::Json(serde_json::json!({ "error": refusal.message() }));
+    if refusal.code() != Code::Unauthenticated {
+        return (StatusCode::FORBIDDEN, body).into_response();
+    }
+    let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="Lanemap: any user name, and a token as the password""#)];
+    (StatusCode::UNAUTHORIZED, challenge, body).into_response()
+}
