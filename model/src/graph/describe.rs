@@ -1,0 +1,44 @@
+//! Limits in words.
+
+use itertools::Itertools;
+
+use super::{EdgeIndex, Graph, Limit, Vertex, Way};
+use crate::{Direction, GpuIndex};
+
+fn list(gpus: impl IntoIterator<Item = GpuIndex>) -> String {
+    gpus.into_iter().join(", ")
+}
+
+impl Graph {
+    /// A noun phrase, such as "the uplink of switch0 (gpu0, gpu1)".
+    pub fn describe(&self, limit: Limit) -> String {
+        match limit {
+            Limit::Link(edge, way) => self.describe_edge(edge, way),
+            Limit::BothWays(edge) => format!("{}, busy both ways", self.describe_edge(edge, Way::Forward)),
+            Limit::Alone(route) => format!("the rate of {route} alone"),
+            Limit::Crowded(route) => format!("the collapse of {route} beside other peer flows"),
+            Limit::Shared(place) => {
+                let shared = &self.shared[usize::from(place)];
+                let gpus = list(shared.gpus.iter().copied());
+                match (shared.numa, shared.direction) {
+                    (Some(numa), Direction::ToGpu) => format!("the rate of reading {numa}'s memory ({gpus})"),
+                    (Some(numa), Direction::ToHost) => format!("the rate of writing {numa}'s memory ({gpus})"),
+                    (None, _) => format!("a measured limit that {gpus} share"),
+                }
+            }
+        }
+    }
+
+    fn describe_edge(&self, edge: EdgeIndex, way: Way) -> String {
+        let Some((child, parent)) = self.links.edge_endpoints(edge) else { return String::new() };
+        let (from, to, medium) = (self.links[child], self.links[parent], self.links[edge].medium.name());
+        match (from, to) {
+            (Vertex::Switch(_), _) => format!("the uplink of {from} ({})", list(self.gpus_below(child))),
+            (Vertex::InferredSwitch(_), _) => format!("the inferred link that {} share", list(self.gpus_below(child))),
+            (_, Vertex::Fabric) => format!("{from}'s {medium}s to the fabric"),
+            _ if self.uplinks[child.index()] == Some(edge) => format!("{from}'s {medium}"),
+            _ if way == Way::Forward => format!("the {medium} between {from} and {to}"),
+            _ => format!("the {medium} between {to} and {from}"),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Vertices, edges and their capacities.
+
+use std::fmt;
+
+use crate::{Gbps, GpuIndex, LinkKind, NumaId, SwitchId, keywords};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Vertex {
+    Numa(NumaId),
+    /// The root of whatever has no known NUMA node.
+    Host,
+    Switch(SwitchId),
+    /// A link that some GPUs were measured to share, and that nothing declares.
+    InferredSwitch(u16),
+    /// All of the node's NVSwitches.
+    Fabric,
+    Gpu(GpuIndex),
+    /// A place in [`crate::Machine::nics`].
+    Nic(usize),
+}
+
+impl fmt::Display for Vertex {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Numa(id) => id.fmt(f),
+            Self::Host => f.pad("host"),
+            Self::Switch(id) => id.fmt(f),
+            Self::InferredSwitch(number) => f.pad(&format!("inferred{number}")),
+            Self::Fabric => f.pad("fabric"),
+            Self::Gpu(gpu) => gpu.fmt(f),
+            Self::Nic(place) => f.pad(&format!("nic{place}")),
+        }
+    }
+}
+
+keywords! {
+    pub enum Medium {
+        Pcie,
+        Nvlink,
+        Xgmi,
+        C2c,
+        /// Between sockets.
+        Interconnect,
+        /// Between the NUMA nodes of one socket, or to [`Vertex::Host`]. It is taken to limit nothing.
+        Internal,
+    }
+}
+
+impl Medium {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pcie => "PCIe link",
+            Self::Nvlink => "NVLink",
+            Self::Xgmi => "xGMI link",
+            Self::C2c => "C2C link",
+            Self::Interconnect | Self::Internal => "link",
+        }
+    }
+
+    /// The share of the nominal rate that a healthy link delivers to a copy.
+    fn efficiency(self) -> f64 {
+        if matches!(self, Self::Nvlink) { 0.85 } else { 0.8 }
+    }
+}
+
+impl From<LinkKind> for Medium {
+    fn from(kind: LinkKind) -> Self {
+        match kind {
+            LinkKind::Nvlink => Self::Nvlink,
+            LinkKind::Xgmi => Self::Xgmi,
+            LinkKind::C2c => Self::C2c,
+        }
+    }
+}
+
+keywords! {
+    /// Why an edge is in the graph.
+    pub enum Standing {
+        Declared,
+        /// Only measurements show it.
+        Inferred,
+        /// Declared, but measurements contradict it, so no route uses it.
+        Overruled,
+    }
+}
+
+keywords! {
+    /// What a rate rests on, from the strongest to the weakest.
+    pub enum Basis {
+        /// A figure of the report, whose origin says whether it was measured here, imported or simulated.
+        Measured,
+        /// The nominal rate, less the usual overhead.
+        Declared,
+        /// Nothing gives a rate, so it is taken from like links or from a cautious default.
+        Assumed,
+    }
+}
+
+/// A direction along an edge. On a tree edge, forward is towards the CPU.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Way {
+    Forward,
+    Backward,
+}
+
+impl Way {
+    pub const BOTH: [Self; 2] = [Self::Forward, Self::Backward];
+
+    pub fn reversed(self) -> Self {
+        Self::BOTH[1 - self as usize]
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Capacity {
+    pub gbps: Gbps,
+    pub basis: Basis,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Link {
+    pub medium: Medium,
+    pub standing: Standing,
+    /// How many NVLink or xGMI links are declared in the bundle.
+    pub count: Option<u16>,
+    /// One way, as declared.
+    pub nominal: Option<Gbps>,
+    /// The sum of both directions when both are busy.
+    pub both_ways: Option<Gbps>,
+    /// By [`Way`]: the most that it was seen to carry, or zero.
+    pub(super) carried: [Gbps; 2],
+    /// By [`Way`]: that load filled it, so `carried` is its capacity and no mere lower bound.
+    pub(super) filled: [bool; 2],
+    pub(super) assumed: Option<Gbps>,
+}
+
+impl Link {
+    pub(super) fn new(medium: Medium, standing: Standing, nominal: Option<Gbps>) -> Self {
+        let (carried, filled) = Default::default();
+        Self { medium, standing, count: None, nominal, both_ways: None, carried, filled, assumed: None }
+    }
+
+    /// Its capacity, where a probe filled it.
+    pub fn measured(&self, way: Way) -> Option<Gbps> {
+        self.carried(way).filter(|_| self.filled[way as usize])
+    }
+
+    /// The most that it was seen to carry, which may be less than it can.
+    pub fn carried(&self, way: Way) -> Option<Gbps> {
+        Some(self.carried[way as usize]).filter(|gbps| gbps.0 > 0.0)
+    }
+
+    /// What predictions use. `None` means that it is taken to limit nothing.
+    pub fn capacity(&self, way: Way) -> Option<Capacity> {
+        let resting_on = |basis| move |gbps| Capacity { gbps, basis };
+        if let Some(measured) = self.measured(way) {
+            return Some(resting_on(Basis::Measured)(measured));
+        }
+        let expected = (self.measured(way.reversed()).map(resting_on(Basis::Assumed)))
+            .or(self.nominal.map(|nominal| nominal * self.medium.efficiency()).map(resting_on(Basis::Declared)))
+            .or(self.assumed.map(resting_on(Basis::Assumed)))?;
+        Some(
+            self.carried(way).filter(|carried| *carried >= expected.gbps).map_or(expected, resting_on(Basis::Measured)),
+        )
+    }
+
+    pub(super) fn carry(&mut self, way: Way, gbps: Gbps) {
+        self.carried[way as usize] = self.carried[way as usize].max(gbps);
+    }
+
+    pub(super) fn fill(&mut self, way: Way, gbps: Gbps) {
+        self.carry(way, gbps);
+        self.filled[way as usize] = true;
+    }
+}

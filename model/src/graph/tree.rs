@@ -1,0 +1,197 @@
+//! Builds the trees from the declaration, and corrects them from what was inferred.
+
+use itertools::Itertools;
+
+use super::home::declared_nodes;
+use super::{Graph, Link, Medium, Memory, NodeIndex, Preference, Standing, Vertex, Way};
+use crate::infer::{Inferred, SharedLink};
+use crate::{Direction, Gpu, GpuIndex, LinkEnd, Machine, NumaId, PcieLink, PcieSwitch, Route};
+
+fn pcie(link: &PcieLink) -> Link {
+    Link::new(Medium::Pcie, Standing::Declared, link.nominal())
+}
+
+impl Graph {
+    pub(super) fn grow_tree(&mut self, machine: &Machine) {
+        for gpu in &machine.gpus {
+            self.add_vertex(Vertex::Gpu(gpu.index));
+        }
+        self.add_memories(machine);
+        let mut switches = Vec::with_capacity(machine.switches.len());
+        for switch in &machine.switches {
+            let vertex = self.add_vertex(Vertex::Switch(switch.id));
+            match switch.parent.and_then(|parent| switches.get(usize::from(parent))) {
+                Some(&parent) => self.hang(vertex, parent, pcie(&switch.pcie)),
+                None => self.hang_top_switch(machine, switch, vertex),
+            }
+            switches.push(vertex);
+        }
+        let declared = |switch: Option<_>| switches.get(usize::from(switch?)).copied();
+        for gpu in &machine.gpus {
+            self.hang_gpu(machine, gpu, declared(gpu.switch));
+        }
+        for (place, nic) in machine.nics.iter().enumerate() {
+            let vertex = self.add_vertex(Vertex::Nic(place));
+            let numa = || declared_nodes(machine, &nic.numa).first().copied();
+            let parent = declared(nic.switch).unwrap_or_else(|| self.root_for(numa()));
+            self.hang(vertex, parent, pcie(&nic.pcie));
+        }
+    }
+
+    fn add_memories(&mut self, machine: &Machine) {
+        let internal = Link::new(Medium::Internal, Standing::Declared, None);
+        let mut hubs: Vec<(Option<u16>, NodeIndex)> = Vec::new();
+        for node in machine.host_nodes() {
+            let vertex = self.add_vertex(Vertex::Numa(node.id));
+            let hub = hubs.iter().find(|(socket, _)| socket.is_some() && *socket == node.socket).map(|(_, hub)| *hub);
+            if let Some(hub) = hub {
+                self.links.add_edge(hub, vertex, internal);
+            } else {
+                for (_, other) in &hubs {
+                    self.links.add_edge(*other, vertex, Link { medium: Medium::Interconnect, ..internal });
+                }
+                hubs.push((node.socket, vertex));
+            }
+            self.memories.push(Memory { id: node.id, vertex, hub: hub.unwrap_or(vertex) });
+        }
+        if self.memories.is_empty() {
+            let vertex = self.add_vertex(Vertex::Host);
+            self.memories.push(Memory { id: NumaId::default(), vertex, hub: vertex });
+        }
+    }
+
+    fn root_for(&mut self, numa: Option<NumaId>) -> NodeIndex {
+        let known = numa.and_then(|id| self.vertex_of(id.into())).or_else(|| self.find(Vertex::Host));
+        known.unwrap_or_else(|| {
+            let host = self.add_vertex(Vertex::Host);
+            for memory in &self.memories {
+                self.links.add_edge(host, memory.vertex, Link::new(Medium::Internal, Standing::Declared, None));
+            }
+            host
+        })
+    }
+
+    fn hang(&mut self, child: NodeIndex, parent: NodeIndex, link: Link) {
+        self.uplinks[child.index()] = Some(self.links.add_edge(child, parent, link));
+    }
+
+    /// Hangs `child` from `parent`, and keeps its declared place in sight if that is elsewhere.
+    fn hang_despite(&mut self, child: NodeIndex, parent: NodeIndex, declared: Option<NodeIndex>, link: Link) {
+        let contradicted = declared.filter(|declared| *declared != parent);
+        if let Some(declared) = contradicted {
+            self.links.add_edge(child, declared, Link { standing: Standing::Overruled, ..link });
+        }
+        let standing = if declared == Some(parent) { link.standing } else { Standing::Inferred };
+        self.hang(child, parent, Link { standing, ..link });
+    }
+
+    /// A switch stands where most of its GPUs were measured to be.
+    fn hang_top_switch(&mut self, machine: &Machine, switch: &PcieSwitch, vertex: NodeIndex) {
+        let below = machine.gpus.iter().filter(|gpu| machine.switches_from(gpu.switch).any(|s| s.id == switch.id));
+        let homes = below.map(|gpu| &self.homes[usize::from(gpu.index)]).filter(|home| home.located).collect_vec();
+        let measured = || homes.iter().filter(|home| home.preference == Preference::Measured);
+        let declared = declared_nodes(machine, &switch.numa);
+        let support = |id: &NumaId| measured().filter(|home| home.candidates.contains(id)).count();
+        let candidates = declared.iter().copied().chain(homes.iter().filter_map(|home| home.numa));
+        let chosen = candidates.min_by_key(|id| std::cmp::Reverse(support(id)));
+        let only_measured = declared.is_empty() && measured().next().is_some();
+        let parent = self.root_for(chosen);
+        match declared.first().filter(|_| chosen.is_some_and(|id| !declared.contains(&id))) {
+            None if !only_measured => self.hang(vertex, parent, pcie(&switch.pcie)),
+            declared => {
+                let declared = declared.and_then(|id| self.vertex_of((*id).into()));
+                self.hang_despite(vertex, parent, declared, pcie(&switch.pcie));
+            }
+        }
+    }
+
+    fn hang_gpu(&mut self, machine: &Machine, gpu: &Gpu, switch: Option<NodeIndex>) {
+        let vertex = Self::gpu_vertex(gpu.index);
+        let home = self.homes[vertex.index()].clone();
+        let measured = home.preference == Preference::Measured;
+        let to_cpu = machine.link(gpu.index, LinkEnd::Cpu).filter(|link| link.count != Some(0));
+        let link = to_cpu.map_or(pcie(&gpu.pcie), Link::from);
+        let switch = switch.filter(|_| to_cpu.is_none());
+        let agrees = |switch: &NodeIndex| {
+            !measured || home.candidates.iter().any(|id| self.links[self.root(*switch)] == Vertex::Numa(*id))
+        };
+        if let Some(switch) = switch.filter(agrees) {
+            return self.hang(vertex, switch, link);
+        }
+        let root = self.root_for(home.numa.filter(|_| home.located));
+        let overruled = switch.or(home.overruled.and_then(|id| self.vertex_of(id.into())));
+        let undeclared = measured && declared_nodes(machine, &gpu.numa).is_empty();
+        self.hang_despite(vertex, root, overruled.or((!undeclared).then_some(root)), link);
+    }
+
+    pub(super) fn add_shared_links(&mut self, inferred: &Inferred) {
+        let known = |link: &&SharedLink| link.gpus.iter().all(|gpu| usize::from(*gpu) < self.homes.len());
+        for shared in inferred.shared_links.iter().filter(known).sorted_by_key(|link| link.gpus.len()) {
+            let edge = match shared.numa {
+                Some(numa) => self.interconnect_to(numa, shared),
+                None => self.switch_over(&shared.gpus).and_then(|switch| {
+                    let way = if shared.direction == Direction::ToHost { Way::Forward } else { Way::Backward };
+                    Some((self.uplinks[switch.index()]?, way))
+                }),
+            };
+            match edge {
+                Some((edge, way)) => self.links[edge].fill(way, shared.gbps),
+                None => self.shared.push(shared.clone()),
+            }
+        }
+    }
+
+    /// The one link between sockets that all of these copies cross, if there is one.
+    fn interconnect_to(&self, numa: NumaId, shared: &SharedLink) -> Option<(super::EdgeIndex, Way)> {
+        let crossing = |gpu: &GpuIndex| {
+            let hops = self.hops(Route::host(numa, *gpu, shared.direction))?;
+            hops.into_iter().find(|(edge, _)| self.links[*edge].medium == Medium::Interconnect)
+        };
+        shared.gpus.iter().map(crossing).all_equal_value().ok()?
+    }
+
+    /// The switch that has just these GPUs below it, which is made if need be. Unmeasured GPUs count for nothing.
+    fn switch_over(&mut self, gpus: &[GpuIndex]) -> Option<NodeIndex> {
+        let holds = |vertex, gpu: &GpuIndex| self.ancestry(Self::gpu_vertex(*gpu)).contains(&vertex);
+        let holds_only_these = |vertex: &NodeIndex| {
+            self.parent(*vertex).is_some()
+                && self.gpus_below(*vertex).all(|gpu| gpus.contains(&gpu) || !self.has_host_rate(gpu))
+        };
+        let mut above_first = self.ancestry(Self::gpu_vertex(*gpus.first()?));
+        let common = above_first.find(|&vertex| gpus.iter().all(|gpu| holds(vertex, gpu)))?;
+        drop(above_first);
+        if holds_only_these(&common) {
+            return Some(common);
+        }
+        let top = |gpu: &GpuIndex| self.ancestry(Self::gpu_vertex(*gpu)).take_while(holds_only_these).last();
+        let members = gpus.iter().filter_map(top).sorted().dedup().collect_vec();
+        let splits_inferred = |member: &NodeIndex| {
+            let mut between = self.ancestry(*member).skip(1).take_while(|vertex| *vertex != common);
+            between.any(|vertex| matches!(self.links[vertex], Vertex::InferredSwitch(_)))
+        };
+        if members.iter().any(splits_inferred) {
+            return None;
+        }
+        let number = self.links.node_weights().filter(|vertex| matches!(vertex, Vertex::InferredSwitch(_))).count();
+        let switch = self.add_vertex(Vertex::InferredSwitch(number as u16));
+        self.hang(switch, common, Link::new(Medium::Pcie, Standing::Inferred, None));
+        for member in members {
+            self.rehang(member, switch, common);
+        }
+        Some(switch)
+    }
+
+    /// Moves `child` under a new switch below `common`. That contradicts its old edge unless it led to `common`.
+    fn rehang(&mut self, child: NodeIndex, switch: NodeIndex, common: NodeIndex) {
+        let Some(old) = self.uplinks[child.index()] else { return };
+        let (link, contradicted) = (self.links[old], self.parent(child) != Some(common));
+        let new = self.links.add_edge(child, switch, Link { standing: Standing::Inferred, ..link });
+        if contradicted {
+            self.links[old].standing = Standing::Overruled;
+            self.uplinks[child.index()] = Some(new);
+        } else {
+            // The newest edge takes the index of the one removed, so `uplinks` stays right.
+            self.links.remove_edge(old);
+        }
+    }
+}
