@@ -132,6 +132,13 @@ pub fn lasting_ref(machine: &Machine, index: GpuIndex) -> GpuRef {
     named.unwrap_or(GpuRef::Index(index))
 }
 
+/// GPUs by name, cut short where there are many.
+pub fn gpu_list(gpus: &[GpuIndex]) -> String {
+    let (named, rest) = gpus.split_at(gpus.len().min(8));
+    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+    itertools::join(named, ", ") + &more
+}
+
 impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&match self {
@@ -232,7 +239,7 @@ pub struct PathClass {
     pub routes: u32,
     pub slowest_gbps: Gbps,
     pub typical_gbps: Gbps,
-    /// What the fitted links should carry, where they are known.
+    /// What the fitted links should carry, or else what like routes do.
     pub expected_gbps: Option<Gbps>,
     pub basis: Option<String>,
     pub status: Status,

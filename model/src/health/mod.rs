@@ -1,24 +1,68 @@
 //! One node's health.
+//!
+//! The families of rules run from the most certain evidence to the least. Each leaves alone the routes that an earlier
+//! finding explains, so that one bad part is one finding.
 
+mod blame;
+mod case;
+mod classes;
+mod faults;
 mod finding;
+mod host;
+mod links;
+mod load;
+mod paths;
+mod peers;
+mod setup;
+mod shortfall;
 mod thresholds;
+mod training;
+mod untested;
 
-pub use finding::{Finding, Part, PathClass, Rule, Severity, Status, Verdict, lasting_ref};
+use case::{Case, Notes};
+pub use finding::{Finding, Part, PathClass, Rule, Severity, Status, Verdict, gpu_list, lasting_ref};
+use itertools::Itertools;
+pub use links::links_up;
 pub use thresholds::Thresholds;
 
 use crate::infer::Inferred;
-use crate::{Flow, Report};
+use crate::{Flow, Origin, Report};
 
-pub fn judge(_: &Report, _: &Inferred, _: &Thresholds) -> Verdict {
-    Verdict::default()
+pub fn judge(report: &Report, inferred: &Inferred, thresholds: &Thresholds) -> Verdict {
+    let case = Case::new(report, thresholds);
+    let status = if case.has_rates_alone() { Status::Pass } else { Status::Inconclusive };
+    let mut verdict = Verdict { status, findings: Vec::new(), untested: untested::list(&case) };
+    verdict.extend(apply_rules(&case, inferred).findings);
+    verdict
 }
 
-/// Each class of route with its expected rate.
-pub fn path_classes(_: &Report, _: &Thresholds) -> Vec<PathClass> {
-    Vec::new()
+/// Each class of route, with what it carries and what it should.
+pub fn path_classes(report: &Report, verdict: &Verdict, thresholds: &Thresholds) -> Vec<PathClass> {
+    classes::list(&Case::new(report, thresholds), verdict)
 }
 
-/// The flows whose figures alone should get more samples before they are believed.
-pub fn doubts(_: &Report, _: &Thresholds) -> Vec<Flow> {
-    Vec::new()
+/// The flows whose figures alone should get more samples before they are believed: those that would raise a finding,
+/// those that they are compared with, and those whose samples are few or scattered. A link that is truly slow stays in
+/// doubt, so callers bound their rounds.
+pub fn doubts(report: &Report, thresholds: &Thresholds) -> Vec<Flow> {
+    let case = Case::new(report, thresholds);
+    let few = case.host.iter().filter(|reading| reading.rate.samples < thresholds.min_samples);
+    let scattered = case.readings().filter(|reading| !reading.is_steady(thresholds));
+    let flows = few.chain(scattered).filter(|reading| reading.origin != Origin::Imported).map(|reading| reading.flow);
+    flows.chain(apply_rules(&case, &Inferred::default()).doubts).sorted_unstable().dedup().collect()
+}
+
+fn apply_rules(case: &Case, inferred: &Inferred) -> Notes {
+    let mut notes = Notes::default();
+    faults::check(case, &mut notes);
+    training::check(case, &mut notes);
+    host::check(case, inferred, &mut notes);
+    training::check_replays(case, &mut notes);
+    links::check(case, &mut notes);
+    setup::check_peer_access(case, &mut notes);
+    peers::check(case, &mut notes);
+    load::check(case, &mut notes);
+    setup::check_redirection(case, &mut notes);
+    setup::check_locality(case, inferred, &mut notes);
+    notes
 }

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Deserializer, de::Error};
 
+use crate::{Engine, Gbps};
+
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Thresholds {
@@ -20,6 +22,9 @@ pub struct Thresholds {
     /// The same for NVLink, XGMI and C2C.
     #[serde(deserialize_with = "fraction")]
     pub peer_link_efficiency: f64,
+    /// The share of a copy engine's rate that a kernel is expected to reach.
+    #[serde(deserialize_with = "fraction")]
+    pub kernel_efficiency: f64,
     /// Peer copies below this share of the rate through the host warn.
     #[serde(deserialize_with = "fraction")]
     pub staging_ratio: f64,
@@ -53,6 +58,7 @@ impl Default for Thresholds {
             link_warn_ratio: 0.65,
             pcie_efficiency: 0.82,
             peer_link_efficiency: 0.8,
+            kernel_efficiency: 0.9,
             staging_ratio: 0.75,
             collapse_ratio: 0.4,
             min_samples: 3,
@@ -63,6 +69,17 @@ impl Default for Thresholds {
             history_ratio: 0.75,
             clean_probes: 3,
         }
+    }
+}
+
+impl Thresholds {
+    pub(super) fn efficiency_of(&self, engine: Engine) -> f64 {
+        if engine == Engine::Kernel { self.kernel_efficiency } else { 1.0 }
+    }
+
+    /// What a sound PCIe link of this nominal rate carries.
+    pub(super) fn pcie_delivers(&self, nominal: Gbps, engine: Engine) -> Gbps {
+        nominal * self.pcie_efficiency * self.efficiency_of(engine)
     }
 }
 

@@ -1,0 +1,130 @@
+//! What the fitted links should carry.
+
+use std::fmt;
+
+use itertools::Itertools;
+
+use super::Thresholds;
+use super::shortfall::{Basis, Expected};
+use crate::{Engine, Gbps, Gpu, GpuIndex, LinkEnd, LinkKind, Machine, PcieLink, PeerLink};
+
+/// The first NVLink's rate, for a source that gives only a count.
+const SLOWEST_NVLINK: Gbps = Gbps(20.0);
+/// AMD's copy engines fill one XGMI link, however many are bundled.
+const XGMI_COPY_ENGINE: Gbps = Gbps(50.0);
+
+/// How two GPUs are declared to be joined.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Path {
+    Linked { kind: LinkKind, count: Option<u16>, whole_gbps: Option<u32> },
+    SameSwitch,
+    SameNuma,
+    AcrossNuma,
+    Unknown,
+}
+
+impl Path {
+    fn over(link: &PeerLink) -> Self {
+        let whole_gbps = link.gbps.map(|gbps| gbps.0.round() as u32);
+        Self::Linked { kind: link.kind, count: link.count, whole_gbps }
+    }
+
+    pub fn is_linked(self) -> bool {
+        matches!(self, Self::Linked { .. })
+    }
+
+    pub fn expected(self, engine: Engine, thresholds: &Thresholds) -> Option<Expected> {
+        let Self::Linked { kind, count, whole_gbps } = self else { return None };
+        let counted = count.filter(|_| kind == LinkKind::Nvlink).map(|count| SLOWEST_NVLINK * f64::from(count));
+        let nominal = whole_gbps.map(|gbps| Gbps(gbps.into())).or(counted).filter(|nominal| nominal.0 > 0.0)?;
+        let usable =
+            if (kind, engine) == (LinkKind::Xgmi, Engine::Copy) { nominal.min(XGMI_COPY_ENGINE) } else { nominal };
+        let gbps = usable * thresholds.peer_link_efficiency * thresholds.efficiency_of(engine);
+        Some(Expected { gbps, basis: Basis::Links(self), can_fail: true })
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Linked { kind, count: Some(count), .. } => write!(f, "{} x{count}", link_name(kind)),
+            Self::Linked { kind, .. } => f.write_str(link_name(kind)),
+            Self::SameSwitch => f.write_str("same switch"),
+            Self::SameNuma => f.write_str("same NUMA node"),
+            Self::AcrossNuma => f.write_str("across NUMA nodes"),
+            Self::Unknown => f.write_str("unknown path"),
+        }
+    }
+}
+
+pub fn link_name(kind: LinkKind) -> &'static str {
+    match kind {
+        LinkKind::Nvlink => "NVLink",
+        LinkKind::Xgmi => "XGMI",
+        LinkKind::C2c => "C2C",
+    }
+}
+
+/// The path between each two GPUs.
+pub struct Paths {
+    gpus: usize,
+    table: Vec<Path>,
+}
+
+impl Paths {
+    pub fn new(machine: &Machine) -> Self {
+        let place = |gpu: &Gpu| {
+            let top_switch = machine.switches_from(gpu.switch).last().map(|switch| switch.id);
+            let numa = gpu.numa.iter().exactly_one().ok().copied();
+            (machine.link(gpu.index, LinkEnd::Fabric).map(Path::over), top_switch, numa)
+        };
+        let places = machine.gpus.iter().map(place).collect_vec();
+        let mut table = (places.iter().cartesian_product(&places))
+            .map(|ends| match ends {
+                ((Some(a), ..), (Some(b), ..)) => *a.min(b),
+                ((_, Some(a), _), (_, Some(b), _)) if a == b => Path::SameSwitch,
+                ((.., Some(a)), (.., Some(b))) if a == b => Path::SameNuma,
+                ((.., Some(_)), (.., Some(_))) => Path::AcrossNuma,
+                _ => Path::Unknown,
+            })
+            .collect_vec();
+        let gpus = places.len();
+        for link in &machine.peer_links {
+            if let LinkEnd::Gpu(other) = link.to {
+                let (a, b) = (usize::from(link.gpu), usize::from(other));
+                if a.max(b) < gpus {
+                    [table[a * gpus + b], table[b * gpus + a]] = [Path::over(link); 2];
+                }
+            }
+        }
+        Self { gpus, table }
+    }
+
+    pub fn between(&self, a: GpuIndex, b: GpuIndex) -> Path {
+        self.table.get(usize::from(a) * self.gpus + usize::from(b)).copied().unwrap_or(Path::Unknown)
+    }
+}
+
+fn uplinks<'m>(machine: &'m Machine, gpu: &Gpu) -> impl Iterator<Item = &'m PcieLink> {
+    machine.switches_from(gpu.switch).map(|switch| &switch.pcie)
+}
+
+/// The nominal rate of the narrowest slot between a GPU and the host.
+pub fn fitted_capacity(machine: &Machine, gpu: &Gpu) -> Option<Gbps> {
+    let own = gpu.pcie.ceiling().nominal()?;
+    Some(uplinks(machine, gpu).filter_map(|link| link.ceiling().nominal()).fold(own, Gbps::min))
+}
+
+/// What the links between a GPU and the host can deliver as they are trained.
+pub fn host_expected(machine: &Machine, gpu: &Gpu, engine: Engine, thresholds: &Thresholds) -> Option<Expected> {
+    if let Some(link) = machine.link(gpu.index, LinkEnd::Cpu) {
+        // The CPU's memory is often slower than such a link.
+        return Path::over(link).expected(engine, thresholds).map(|expected| Expected { can_fail: false, ..expected });
+    }
+    let own = (&gpu.pcie, gpu.pcie.nominal()?);
+    let above = uplinks(machine, gpu).filter_map(|link| Some((link, link.nominal()?)));
+    let (narrowest, nominal) = above.fold(own, |least, next| if next.1 < least.1 { next } else { least });
+    let under_load = gpu.pcie.under_load;
+    let basis = Basis::Pcie { link: narrowest.working(), under_load };
+    Some(Expected { gbps: thresholds.pcie_delivers(nominal, engine), basis, can_fail: under_load })
+}
