@@ -3,6 +3,7 @@
 
 pub mod connect;
 mod connection;
+mod health;
 mod machine;
 mod report;
 mod vitals;

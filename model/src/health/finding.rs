@@ -219,6 +219,13 @@ impl Finding {
         self.severity == Severity::Fail
     }
 
+    fn repeats(&self, known: &Self) -> bool {
+        let is_comparison = matches!(self.rule, Rule::BelowFleet | Rule::BelowHistory);
+        let covers = !self.gpus.is_empty() && self.gpus.iter().all(|gpu| known.gpus.contains(gpu));
+        let is_of_links = !matches!(known.rule, Rule::WrongNuma | Rule::Xid | Rule::Collapse | Rule::SlowerThanStaging);
+        is_comparison && covers && is_of_links && known.severity > Severity::Info && known.rule != self.rule
+    }
+
     /// A failure that stays until an operator clears it.
     pub fn is_sticky(&self) -> bool {
         self.is_failure() && self.rule.is_sticky()
@@ -256,8 +263,12 @@ pub struct Verdict {
 
 impl Verdict {
     /// Adds findings, keeping the order and the status true. Of two with one id, the more severe or earlier stays.
+    /// A comparison with the fleet or the past is dropped where it would only repeat a finding about the same part.
     pub fn extend(&mut self, findings: impl IntoIterator<Item = Finding>) {
         for finding in findings {
+            if self.findings.iter().any(|known| finding.repeats(known)) {
+                continue;
+            }
             self.status = self.status.max(match finding.severity {
                 Severity::Fail => Status::Fail,
                 Severity::Warn => Status::Warn,

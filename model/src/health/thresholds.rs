@@ -36,8 +36,10 @@ pub struct Thresholds {
     /// A slow figure whose median is below this share of its best was disturbed, and does not fail.
     #[serde(deserialize_with = "fraction")]
     pub steady_ratio: f64,
-    /// More new PCIe replays than this, in one probe or between two heartbeats, warn.
+    /// More new PCIe replays than this, in one probe, warn.
     pub max_new_replays: u64,
+    /// More than this between a probe and a later heartbeat warn.
+    pub max_replays_between_probes: u64,
     /// Below this share of like nodes' median, a link warns.
     #[serde(deserialize_with = "fraction")]
     pub fleet_ratio: f64,
@@ -64,6 +66,7 @@ impl Default for Thresholds {
             min_samples: 3,
             steady_ratio: 0.65,
             max_new_replays: 8,
+            max_replays_between_probes: 80,
             fleet_ratio: 0.75,
             min_like_nodes: 4,
             history_ratio: 0.75,
