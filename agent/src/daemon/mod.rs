@@ -1,1 +1,128 @@
-//! The per-node daemon.
+//! The agent as a service. The prober decides when to look and when to measure, the link talks to a coordinator, and
+//! they meet at the outbox, so that neither ever waits for the other.
+
+mod folder;
+mod identity;
+mod link;
+mod memory;
+mod node;
+mod outbox;
+mod prober;
+mod schedule;
+mod scheduler;
+mod session;
+mod spool;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use folder::StateError;
+use lanemap_model::{Bytes, NodeName, Report, Vitals};
+use lanemap_proto::connect::{Address, Credentials, RemoteError};
+pub use scheduler::SchedulerKind;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use self::folder::Folder;
+use self::identity::Identity;
+use self::link::Link;
+use self::memory::Memory;
+use self::node::ThisNode;
+use self::outbox::Outbox;
+use self::prober::Prober;
+use self::scheduler::Scheduler;
+use self::spool::Spool;
+use crate::Target;
+use crate::probe::ProbeError;
+
+/// How long a stopping agent waits for its last reports to be acknowledged. The rest stay in the spool.
+const DRAIN: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub struct Settings {
+    pub target: Target,
+    pub coordinators: Vec<Address>,
+    /// A join token, or a certificate issued to this node. An agent that has enrolled needs neither.
+    pub credentials: Option<Credentials>,
+    /// In place of the scheduler's name for this node.
+    pub name: Option<NodeName>,
+    pub labels: BTreeMap<String, String>,
+    /// Gets one folder for each node name.
+    pub state_dir: PathBuf,
+    pub scheduler: SchedulerKind,
+    pub kubelet_socket: PathBuf,
+    /// The mean time between scheduled probes.
+    pub probe_interval: Duration,
+    pub spool_limit: Bytes,
+    /// Probe now, and end when the report is stored.
+    pub once: bool,
+}
+
+/// Called after each probe and each heartbeat with all that is known of the node, and its vitals unless it is paused.
+pub type OnReport = Box<dyn FnMut(&Report, Option<&Vitals>)>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DaemonError {
+    #[error(transparent)]
+    State(#[from] StateError),
+    #[error(transparent)]
+    Remote(#[from] RemoteError),
+    #[error(transparent)]
+    Probe(#[from] ProbeError),
+    #[error("no probe was run: {0}")]
+    HeldBack(String),
+    #[error("the probe was cut short: {0}")]
+    CutShort(String),
+    #[error("the coordinator refused the report: {0}")]
+    Refused(String),
+    #[error("{}", .0.message())]
+    Link(Status),
+    #[error("stopped before the report was stored")]
+    Interrupted,
+}
+
+/// Runs until `shutdown`. Once started, only an agent with `once` can fail.
+pub async fn run(settings: Settings, on_report: OnReport, shutdown: CancellationToken) -> Result<(), DaemonError> {
+    let Settings { target, labels, once, .. } = settings;
+    let is_live = matches!(target, Target::Live);
+    let scheduler = Scheduler::new(settings.scheduler, settings.kubelet_socket, is_live);
+    let name = match settings.name {
+        Some(name) => name,
+        None => match scheduler.node_name().await {
+            Some(name) => name,
+            None if is_live => NodeName::resembling(&scheduler::host_name()),
+            None => target.discover(None)?.name,
+        },
+    };
+    // A trial run with the simulator must not pause the real node, or leave reports in its spool.
+    let folder = Folder::open(settings.state_dir.join(format!("{name}{}", if is_live { "" } else { "+simulated" })))?;
+    let memory = Memory::open(folder.clone())?;
+    let outbox = Outbox::new(Spool::open(folder.clone(), settings.spool_limit)?);
+    let identity = Identity::open(name.clone(), folder, settings.coordinators, settings.credentials)?;
+    let link = Link::new(name.clone(), memory.agent_id(), identity, &outbox, once);
+    let node = ThisNode { target, scheduler, name, labels };
+    let mut prober = Prober::new(node, &outbox, memory, on_report, shutdown.clone());
+
+    let mut link = Box::pin(link.run());
+    if once {
+        let sequence = tokio::select! {
+            sequence = prober.once() => sequence?,
+            refusal = &mut link => return Err(DaemonError::Link(refusal)),
+        };
+        return tokio::select! {
+            refusal = outbox.settled(sequence) => refusal.map_or(Ok(()), |why| Err(DaemonError::Refused(why))),
+            refusal = link => Err(DaemonError::Link(refusal)),
+            trouble = outbox.unreachable() => Err(DaemonError::Link(trouble)),
+            () = shutdown.cancelled() => Err(DaemonError::Interrupted),
+        };
+    }
+    let serve = async {
+        prober.run(settings.probe_interval).await;
+        let _ = tokio::time::timeout(DRAIN, outbox.emptied()).await;
+    };
+    tokio::select! {
+        () = serve => Ok(()),
+        refusal = link => Err(DaemonError::Link(refusal)),
+    }
+}

@@ -15,7 +15,7 @@ use super::Fingerprint;
 pub const COORDINATOR_NAME: &str = "coordinator.lanemap.invalid";
 
 pub(super) fn only(authority: Fingerprint) -> Arc<dyn ServerCertVerifier> {
-    let algorithms = rustls::crypto::ring::default_provider().signature_verification_algorithms;
+    let algorithms = rustls::ClientConfig::builder().crypto_provider().signature_verification_algorithms;
     Arc::new(Pinned { authority, algorithms })
 }
 

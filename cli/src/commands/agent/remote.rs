@@ -1,6 +1,6 @@
 //! The arguments that name a fleet's coordinators, and who is calling them.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use lanemap_proto::Connection;
 use lanemap_proto::connect::{Address, Credentials, Remote};
@@ -27,18 +27,15 @@ impl RemoteArgs {
 
     /// Nothing is dialled until the first call.
     pub fn connection(&self) -> Result<Connection> {
-        Ok(self.remote(None)?.connection())
+        Ok(Remote::new(self.coordinator.clone(), self.read_credentials()?).map_err(Failure::usage)?.connection())
     }
 
-    /// `fallback` is the credentials file to use when neither the arguments nor the environment give any.
-    pub(super) fn remote(&self, fallback: Option<&Path>) -> Result<Remote> {
+    pub(super) fn read_credentials(&self) -> Result<Option<Credentials>> {
+        if let Some(file) = &self.credentials {
+            return Credentials::read(file).map(Some).map_err(Failure::usage);
+        }
         let token = std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.is_empty());
-        let credentials = match (self.credentials.as_deref(), token) {
-            (None, Some(token)) => {
-                Some(token.parse().map_err(|error| Failure::usage(format!("{TOKEN_VARIABLE}: {error}")))?)
-            }
-            (file, _) => file.or(fallback).map(Credentials::read).transpose().map_err(Failure::usage)?,
-        };
-        Remote::new(self.coordinator.clone(), credentials).map_err(Failure::usage)
+        let credentials = token.map(|token| token.parse()).transpose();
+        credentials.map_err(|error| Failure::usage(format!("{TOKEN_VARIABLE}: {error}")))
     }
 }

@@ -1,0 +1,88 @@
+//! The private folder in which one node's agent keeps its state.
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const UNFINISHED: &str = ".unfinished-";
+
+#[derive(Debug, thiserror::Error)]
+pub enum StateError {
+    #[error("cannot use {}: {}; --state-dir chooses another place", .0.display(), .1)]
+    Io(PathBuf, io::Error),
+    #[error("another agent is running with its state in {}; `lanemap probe` has it measure again", .0.display())]
+    InUse(PathBuf),
+    #[error("{} was written by a newer Lanemap, in format {}; upgrade, or move the file away", .0.display(), .1)]
+    Newer(PathBuf, u32),
+    #[error("{} is damaged ({}); delete it to start afresh", .0.display(), .1)]
+    Damaged(PathBuf, String),
+}
+
+/// Locked for as long as any clone lives.
+#[derive(Debug, Clone)]
+pub(super) struct Folder {
+    path: PathBuf,
+    _lock: Arc<File>,
+}
+
+impl Folder {
+    pub fn open(path: PathBuf) -> Result<Self, StateError> {
+        let failed = |error| StateError::Io(path.clone(), error);
+        DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(failed)?;
+        let lock = File::create(path.join("lock")).map_err(failed)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Err(StateError::InUse(path)),
+            Err(TryLockError::Error(error)) => return Err(failed(error)),
+        }
+        let folder = Self { path, _lock: Arc::new(lock) };
+        folder.names()?.iter().filter(|name| name.starts_with(UNFINISHED)).for_each(|name| folder.remove(name));
+        Ok(folder)
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub fn names(&self) -> Result<Vec<String>, StateError> {
+        let list = || -> io::Result<_> {
+            self.path.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        };
+        list().map_err(|error| StateError::Io(self.path.clone(), error))
+    }
+
+    pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>, StateError> {
+        match std::fs::read(self.path(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            result => result.map(Some).map_err(|error| StateError::Io(self.path(name), error)),
+        }
+    }
+
+    /// After a crash at any moment, the file has either its old contents or these. Its mode is 0600.
+    pub fn write(&self, name: &str, contents: &[u8]) -> Result<(), StateError> {
+        let write = || {
+            let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.path)?;
+            file.write_all(contents)?;
+            file.as_file().sync_all()?;
+            file.persist(self.path(name))?;
+            File::open(&self.path)?.sync_all()
+        };
+        write().map_err(|error| StateError::Io(self.path(name), error))
+    }
+
+    /// For what the agent can carry on without, as on a full disk. Says whether it was written.
+    pub fn write_or_warn(&self, name: &str, contents: &[u8]) -> bool {
+        self.write(name, contents).inspect_err(|error| tracing::warn!("{error}")).is_ok()
+    }
+
+    pub fn remove(&self, name: &str) {
+        match std::fs::remove_file(self.path(name)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                tracing::warn!("cannot remove {}: {error}", self.path(name).display());
+            }
+            _ => {}
+        }
+    }
+}

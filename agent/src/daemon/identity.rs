@@ -1,0 +1,126 @@
+//! The node's key and certificate. The key is made here and never leaves; the certificate is renewed at each start, and
+//! then when the coordinator says, so the node's own clock plays no part.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use lanemap_model::NodeName;
+use lanemap_proto::Connection;
+use lanemap_proto::connect::{Address, Credentials, Remote};
+use lanemap_proto::v1::EnrolRequest;
+use lanemap_proto::v1::enrolment_client::EnrolmentClient;
+use rcgen::{CertificateParams, KeyPair};
+use tokio::time::Instant;
+use tonic::{Code, Status};
+
+use super::DaemonError;
+use super::folder::Folder;
+
+const KEY: &str = "node.key";
+/// With the key again, so that commands on the node can use it too.
+const CERTIFICATE: &str = "node.pem";
+const RETRY: Duration = Duration::from_secs(60);
+const DEADLINE: Duration = Duration::from_secs(60);
+
+pub(super) struct Identity {
+    name: NodeName,
+    folder: Folder,
+    remote: Remote,
+    join_token: Option<Credentials>,
+    certificate: Option<Credentials>,
+    renew_at: Instant,
+}
+
+impl Identity {
+    pub fn open(
+        name: NodeName,
+        folder: Folder,
+        coordinators: Vec<Address>,
+        given: Option<Credentials>,
+    ) -> Result<Self, DaemonError> {
+        let kept = folder.read(CERTIFICATE)?.and_then(|pem| str::from_utf8(&pem).ok()?.parse::<Credentials>().ok());
+        let (join_token, certificate) = match given {
+            Some(token) if token.is_token() => {
+                let kept = kept.filter(|kept| kept.authority() == token.authority());
+                (Some(token), kept)
+            }
+            given => (None, given.or(kept)),
+        };
+        let remote = Remote::new(coordinators, join_token.clone().or_else(|| certificate.clone()))?;
+        Ok(Self { name, folder, remote, join_token, certificate, renew_at: Instant::now() })
+    }
+
+    pub fn coordinators(&self) -> &[Address] {
+        self.remote.addresses()
+    }
+
+    pub fn renew_soon(&mut self) {
+        self.renew_at = Instant::now();
+    }
+
+    /// The coordinators, approached as this node. If it is time to enrol or renew, coordinator `index` is asked.
+    pub async fn remote(&mut self, index: usize) -> Result<Remote, Status> {
+        if self.coordinators()[index].uses_tls() && Instant::now() >= self.renew_at {
+            self.renew(index).await?;
+        }
+        Ok(self.certificate.clone().map_or_else(|| self.remote.clone(), |own| self.remote.with_credentials(own)))
+    }
+
+    /// Renews beside a stream that stays open.
+    pub async fn keep_fresh(&mut self, index: usize) -> Infallible {
+        while self.coordinators()[index].uses_tls() {
+            tokio::time::sleep_until(self.renew_at).await;
+            if let Err(error) = self.renew(index).await {
+                tracing::warn!("cannot renew this node's certificate: {}", error.message());
+                self.renew_at = Instant::now() + RETRY;
+            }
+        }
+        std::future::pending().await
+    }
+
+    async fn renew(&mut self, index: usize) -> Result<(), Status> {
+        if let Some(certificate) = self.certificate.clone() {
+            let key =
+                key_in(certificate.expose()).ok_or_else(|| Status::unauthenticated("this node's key is unusable"))?;
+            match self.enrol(&self.remote.with_credentials(certificate).dial(index).await?, &key).await {
+                Err(refusal) if self.join_token.is_some() && refusal.code() != Code::Unavailable => {}
+                result => return result,
+            }
+        }
+        let connection = self.remote.dial(index).await?;
+        if let Some(key) = self.folder.read(KEY).map_err(local)?.and_then(|pem| key_in(str::from_utf8(&pem).ok()?)) {
+            match self.enrol(&connection, &key).await {
+                Err(refusal) if refusal.code() == Code::FailedPrecondition => {}
+                result => return result,
+            }
+        }
+        // On disk first: if the answer were lost with the key, the name would be held by nobody.
+        let key = KeyPair::generate().map_err(local)?;
+        self.folder.write(KEY, key.serialize_pem().as_bytes()).map_err(local)?;
+        self.folder.remove(CERTIFICATE);
+        self.certificate = None;
+        self.enrol(&connection, &key).await
+    }
+
+    async fn enrol(&mut self, connection: &Connection, key: &KeyPair) -> Result<(), Status> {
+        let signing_request = CertificateParams::default().serialize_request(key).map_err(local)?.der().to_vec().into();
+        let mut request = tonic::Request::new(EnrolRequest { node: self.name.to_string(), signing_request });
+        request.set_timeout(DEADLINE);
+        let answer = EnrolmentClient::new(connection.clone()).enrol(request).await?.into_inner();
+        let pem = answer.certificates + &key.serialize_pem();
+        if self.certificate.replace(pem.parse().map_err(local)?).is_none() {
+            tracing::info!("enrolled as {}", self.name);
+        }
+        self.folder.write_or_warn(CERTIFICATE, pem.as_bytes());
+        self.renew_at = Instant::now() + Duration::from_millis(answer.renew_after_ms.max(100));
+        Ok(())
+    }
+}
+
+fn key_in(pem: &str) -> Option<KeyPair> {
+    KeyPair::from_pem(&pem[pem.find("-----BEGIN PRIVATE KEY")?..]).ok()
+}
+
+fn local(error: impl std::fmt::Display) -> Status {
+    Status::internal(format!("cannot enrol: {error}"))
+}

@@ -1,0 +1,109 @@
+//! Keeps the agent connected to one coordinator or another.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use lanemap_model::NodeName;
+use lanemap_proto::v1::Hello;
+use tokio::time::Instant;
+use tonic::{Code, Status};
+
+use super::identity::Identity;
+use super::outbox::Outbox;
+use super::session::Session;
+
+/// Jitter makes each wait up to twice as long.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(15))
+    .with_jitter()
+    .without_max_times();
+/// A coordinator that welcomes agents only to drop them, as when its disk is full, does not reset the backoff.
+const STEADY: Duration = Duration::from_secs(10);
+
+pub(super) struct Link<'a> {
+    hello: Hello,
+    identity: Identity,
+    outbox: &'a Outbox,
+    /// Give up when turned away, rather than wait for an operator to put it right.
+    once: bool,
+}
+
+impl<'a> Link<'a> {
+    pub fn new(name: NodeName, agent_id: String, identity: Identity, outbox: &'a Outbox, once: bool) -> Self {
+        let hello = Hello { name: name.to_string(), agent_id, version: env!("CARGO_PKG_VERSION").to_owned() };
+        Self { hello, identity, outbox, once }
+    }
+
+    pub async fn run(mut self) -> Status {
+        let count = self.identity.coordinators().len();
+        // Each agent starts at random, which spreads a fleet over its coordinators.
+        let mut index = rand::random_range(0..count);
+        let mut backoff = BACKOFF.build();
+        let mut last_said = vec![String::new(); count];
+        let mut failures = 0;
+        loop {
+            let (trouble, was_useful) = self.attach(index).await;
+            let is_refusal =
+                matches!(trouble.code(), Code::Unauthenticated | Code::PermissionDenied | Code::AlreadyExists);
+            if self.once && is_refusal {
+                return trouble;
+            }
+            if trouble.code() == Code::Unauthenticated {
+                self.identity.renew_soon();
+            }
+            if was_useful {
+                (backoff, failures) = (BACKOFF.build(), 0);
+                last_said.fill(String::new());
+            }
+            if !self.once && last_said[index] != trouble.message() {
+                last_said[index] = trouble.message().to_owned();
+                tracing::warn!("{}; trying again", trouble.message());
+            }
+            index = (index + 1) % count;
+            failures += 1;
+            if failures % count == 0 {
+                self.outbox.unanswered(trouble);
+            }
+            // Even a first retry waits, so that a lost coordinator's agents do not all arrive at the next together.
+            if was_useful || failures % count == 0 {
+                tokio::time::sleep(backoff.next().unwrap_or_default()).await;
+            }
+        }
+    }
+
+    /// Why the stream ended or never began, and whether it did any good.
+    async fn attach(&mut self, index: usize) -> (Status, bool) {
+        let open = async {
+            let connection = self.identity.remote(index).await?.dial(index).await?;
+            Session::open(&connection, self.hello.clone(), self.outbox).await
+        };
+        let mut session = match open.await {
+            Ok(session) => session,
+            Err(trouble) => return (trouble, false),
+        };
+        let (address, since) = (self.identity.coordinators()[index].clone(), Instant::now());
+        tracing::info!("connected to {address} as {}", self.hello.name);
+        let Err(end) = tokio::select! {
+            end = session.run() => end,
+            never = self.identity.keep_fresh(index) => Ok(never),
+        };
+        let trouble = Status::new(end.code(), format!("lost the coordinator at {address}: {}", end.message()));
+        (trouble, session.has_delivered() || since.elapsed() >= STEADY)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_grow_to_half_a_minute_and_differ_between_agents() {
+        let waits = |seed| BACKOFF.with_jitter_seed(seed).build().take(1000).collect::<Vec<_>>();
+        let (one, other) = (waits(1), waits(2));
+        assert_eq!(one.len(), 1000);
+        assert!(one[0] <= Duration::from_millis(500));
+        assert!(one[8..].iter().all(|wait| (15..=30).contains(&wait.as_secs())));
+        assert_ne!(one, other);
+    }
+}

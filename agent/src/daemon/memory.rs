@@ -1,0 +1,177 @@
+//! What the agent remembers across restarts, besides its reports.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use lanemap_proto::v1::Orders;
+use serde::{Deserialize, Serialize};
+
+use super::folder::{Folder, StateError};
+
+const FILE: &str = "agent.json";
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Facts {
+    format: u32,
+    agent_id: String,
+    /// Tells a folder that was copied to another machine.
+    machine_id: String,
+    last_sequence: u64,
+    /// The operator's reason, which may be empty.
+    paused: Option<String>,
+    self_paused: Option<String>,
+    /// The last one heard of.
+    resume_id: Option<u64>,
+    /// The last order carried out, until the coordinator stops giving it.
+    order_done: u64,
+    /// The kernel's boot id, for as long as a probe runs.
+    probing_in_boot: Option<String>,
+}
+
+pub(super) struct Memory {
+    folder: Folder,
+    facts: Facts,
+    saved: Facts,
+}
+
+impl Memory {
+    pub fn open(folder: Folder) -> Result<Self, StateError> {
+        let damaged = |error: serde_json::Error| StateError::Damaged(folder.path(FILE), error.to_string());
+        let saved = match folder.read(FILE)? {
+            None => Facts::default(),
+            Some(bytes) => match serde_json::from_slice::<Version>(&bytes).map_err(damaged)?.format {
+                ..=FORMAT => serde_json::from_slice(&bytes).map_err(damaged)?,
+                newer => return Err(StateError::Newer(folder.path(FILE), newer)),
+            },
+        };
+        let mut memory = Self { folder, facts: saved.clone(), saved };
+        memory.change(|facts| {
+            let machine_id = system_id("/etc/machine-id");
+            if facts.agent_id.is_empty() || facts.machine_id != machine_id {
+                facts.agent_id = format!("{:032x}", rand::random::<u128>());
+            }
+            (facts.format, facts.machine_id) = (FORMAT, machine_id);
+            // Probing again at each boot could keep the machine down for good.
+            if facts.probing_in_boot.take().is_some_and(|boot| boot != boot_id()) {
+                facts.self_paused = Some("the machine went down during a probe".to_owned());
+            }
+        });
+        Ok(memory)
+    }
+
+    pub fn agent_id(&self) -> String {
+        self.facts.agent_id.clone()
+    }
+
+    /// Never below the time in milliseconds, so that state restored from a copy, or lost to a full disk, does not make
+    /// new reports look like repeats.
+    pub fn next_sequence(&mut self, above: u64) -> u64 {
+        let clock = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+        self.change(|facts| facts.last_sequence = facts.last_sequence.max(above).saturating_add(1).max(clock));
+        self.facts.last_sequence
+    }
+
+    /// Why the agent must keep away from the driver, if it must.
+    pub fn pause(&self) -> Option<String> {
+        let by_operator = self.facts.paused.as_deref().map(|reason| match reason {
+            "" => "paused by an operator".to_owned(),
+            reason => format!("paused by an operator: {reason}"),
+        });
+        by_operator.or_else(|| Some(format!("paused itself until `lanemap resume`: {}", self.self_paused()?)))
+    }
+
+    pub fn self_paused(&self) -> Option<&str> {
+        self.facts.self_paused.as_deref()
+    }
+
+    pub fn pause_itself(&mut self, reason: String) {
+        self.change(|facts| facts.self_paused = Some(reason));
+    }
+
+    pub fn take(&mut self, orders: &Orders) {
+        self.change(|facts| {
+            facts.paused = orders.paused.then(|| orders.pause_reason.clone());
+            if facts.resume_id.replace(orders.resume_id).is_some_and(|earlier| earlier < orders.resume_id) {
+                facts.self_paused = None;
+            }
+            if orders.probe.is_none() {
+                facts.order_done = 0;
+            }
+        });
+    }
+
+    pub fn order_done(&self) -> u64 {
+        self.facts.order_done
+    }
+
+    pub fn finish_order(&mut self, id: u64) {
+        self.change(|facts| facts.order_done = id);
+    }
+
+    pub fn set_probing(&mut self, probing: bool) {
+        self.change(|facts| facts.probing_in_boot = probing.then(boot_id));
+    }
+
+    /// What cannot be written now is tried again with the next change.
+    fn change(&mut self, change: impl FnOnce(&mut Facts)) {
+        change(&mut self.facts);
+        let write = |bytes: Vec<u8>| self.folder.write_or_warn(FILE, &bytes);
+        if self.facts != self.saved && serde_json::to_vec_pretty(&self.facts).is_ok_and(write) {
+            self.saved = self.facts.clone();
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Version {
+    format: u32,
+}
+
+fn boot_id() -> String {
+    system_id("/proc/sys/kernel/random/boot_id")
+}
+
+/// Empty where there is none, as in some containers.
+fn system_id(path: &str) -> String {
+    std::fs::read_to_string(path).unwrap_or_default().trim().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VERSION_1: &str = include_str!("fixtures/agent-v1.json");
+
+    fn open(text: &str) -> Result<Memory, StateError> {
+        let home = tempfile::tempdir().unwrap();
+        std::fs::write(home.path().join(FILE), text).unwrap();
+        Memory::open(Folder::open(home.path().to_owned())?)
+    }
+
+    #[test]
+    fn version_1_opens_whole() {
+        let mut memory = open(VERSION_1).unwrap();
+        assert_eq!(memory.pause().unwrap(), "paused by an operator: driver upgrade");
+        assert_eq!((memory.self_paused(), memory.order_done()), (Some("gpu3 hung"), 12));
+        assert_eq!(memory.next_sequence(0), 9_000_000_000_001);
+        assert_ne!(memory.agent_id(), "00112233445566778899aabbccddeeff", "it came from another machine");
+        memory.take(&Orders { resume_id: 7, ..Orders::default() });
+        assert!(memory.pause().unwrap().contains("gpu3 hung"), "that resume came before the hang");
+        memory.take(&Orders { resume_id: 8, ..Orders::default() });
+        assert_eq!(memory.pause(), None);
+    }
+
+    #[test]
+    fn a_newer_or_damaged_file_is_refused() {
+        assert!(matches!(open(r#"{"format": 2, "paused": []}"#), Err(StateError::Newer(_, 2))));
+        assert!(matches!(open(&VERSION_1[..40]), Err(StateError::Damaged(..))));
+    }
+
+    #[test]
+    fn a_reboot_during_a_probe_pauses_the_agent_but_a_kill_does_not() {
+        let probing_in = |boot: &str| open(&format!(r#"{{"format": 1, "probing_in_boot": "{boot}"}}"#)).unwrap();
+        assert_eq!(probing_in("an earlier one").self_paused(), Some("the machine went down during a probe"));
+        assert_eq!(probing_in(&boot_id()).self_paused(), None);
+    }
+}

@@ -1,0 +1,306 @@
+//! Looks at the node each heartbeat, and probes it when a probe is due and can hurt nobody.
+
+use std::time::Duration;
+
+use lanemap_model::merge::merge;
+use lanemap_model::{Gap, GpuState, Report, Vitals};
+use lanemap_proto::v1::{self, Heartbeat, ProbeOrder};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::memory::Memory;
+use super::node::Node;
+use super::outbox::{Outbox, Word};
+use super::schedule::Schedule;
+use super::{DaemonError, OnReport};
+use crate::probe::{Level, Options, ProbeError, Stop};
+use crate::trial::FaultKind;
+
+/// How long a starting agent waits to hear whether it has been paused.
+const FIRST_ORDERS: Duration = Duration::from_secs(30);
+/// How often the scheduler is asked, while a probe runs, whether it has placed a job.
+const JOB_WATCH: Duration = Duration::from_millis(500);
+/// A look that hangs may leave a process stuck in the driver, so the next one waits this long.
+const AFTER_HUNG_LOOK: Duration = Duration::from_secs(300);
+
+pub(super) struct Prober<'a, N> {
+    node: N,
+    outbox: &'a Outbox,
+    word: watch::Receiver<Word>,
+    memory: Memory,
+    on_report: OnReport,
+    shutdown: CancellationToken,
+    /// Or why there are none.
+    vitals: Result<Vitals, String>,
+    next_look: Instant,
+    /// Why a probe that is due has not run.
+    waiting: String,
+    /// The last order that was tried and held back.
+    order_tried: u64,
+    latest: Option<Report>,
+}
+
+/// A probe that gave a report.
+struct Probed {
+    sequence: u64,
+    /// Why it was stopped.
+    cut_short: Option<String>,
+    met_a_job: bool,
+}
+
+impl<'a, N: Node> Prober<'a, N> {
+    pub fn new(node: N, outbox: &'a Outbox, memory: Memory, on_report: OnReport, shutdown: CancellationToken) -> Self {
+        Self {
+            node,
+            outbox,
+            word: outbox.word.subscribe(),
+            memory,
+            on_report,
+            shutdown,
+            vitals: Err(String::new()),
+            next_look: Instant::now(),
+            waiting: String::new(),
+            order_tried: 0,
+            latest: outbox.latest().map(|(report, _)| report),
+        }
+    }
+
+    /// One probe, as if ordered. Returns its report's sequence.
+    pub async fn once(&mut self) -> Result<u64, DaemonError> {
+        self.first_orders().await;
+        self.take_orders();
+        if let Some(reason) = self.memory.pause() {
+            return Err(DaemonError::HeldBack(reason));
+        }
+        if let Some(reason) = self.node.objection().await {
+            return Err(DaemonError::HeldBack(reason));
+        }
+        let probed = self.probe(ProbeOrder::default()).await?;
+        probed.cut_short.map_or(Ok(probed.sequence), |reason| Err(DaemonError::CutShort(reason)))
+    }
+
+    pub async fn run(&mut self, interval: Duration) {
+        let mut schedule = Schedule::new(interval);
+        self.first_orders().await;
+        while !self.shutdown.is_cancelled() {
+            let (started, was_paused) = (Instant::now(), self.memory.pause().is_some());
+            let word = self.take_orders();
+            if word.wants_report {
+                schedule.owe("the coordinator has no report");
+            }
+            if let Some(reason) = self.memory.pause() {
+                self.vitals = Err(reason.clone());
+                self.wait(reason);
+            } else {
+                if was_paused {
+                    schedule.owe("the agent was resumed");
+                    schedule.wake();
+                }
+                self.look().await;
+                self.vitals.iter().for_each(|vitals| schedule.see(vitals));
+                // A pause that came during the look comes first.
+                if !self.word.has_changed().unwrap_or(false) {
+                    self.probe_if_due(&mut schedule, word.orders.and_then(|orders| orders.probe)).await;
+                }
+            }
+            self.introduce().await;
+            self.publish();
+            let next_heartbeat = started + self.word.borrow().heartbeat();
+            tokio::select! {
+                () = sleep_until(next_heartbeat) => {}
+                _ = self.word.changed() => {}
+                () = self.shutdown.cancelled() => {}
+            }
+        }
+    }
+
+    async fn first_orders(&mut self) {
+        let heard = self.word.wait_for(|word| word.orders.is_some() || word.unanswered);
+        self.shutdown.run_until_cancelled(timeout(FIRST_ORDERS, heard)).await;
+    }
+
+    fn take_orders(&mut self) -> Word {
+        let word = self.word.borrow_and_update().clone();
+        word.orders.iter().for_each(|orders| self.memory.take(orders));
+        word
+    }
+
+    async fn look(&mut self) {
+        if Instant::now() < self.next_look {
+            return;
+        }
+        let Some(vitals) = self.shutdown.run_until_cancelled(self.node.vitals()).await else { return };
+        if vitals.as_ref().is_err_and(is_hang) {
+            self.next_look = Instant::now() + AFTER_HUNG_LOOK;
+        }
+        self.vitals = vitals.map_err(|error| format!("cannot tell whether the GPUs are in use: {error}"));
+    }
+
+    async fn probe_if_due(&mut self, schedule: &mut Schedule, order: Option<ProbeOrder>) {
+        let order = order.filter(|order| order.id != self.memory.order_done());
+        let Some(cause) = order.map(|_| "an operator ordered it").or(schedule.due()) else {
+            return self.waiting.clear();
+        };
+        if let Some(reason) = self.why_not_idle().filter(|_| order.is_none()) {
+            return self.wait(reason);
+        }
+        if schedule.is_resting() && order.is_none_or(|order| order.id == self.order_tried) {
+            return;
+        }
+        let order = order.unwrap_or_default();
+        self.order_tried = order.id;
+        schedule.rest();
+        if !order.force {
+            match self.shutdown.run_until_cancelled(self.node.objection()).await {
+                Some(None) => {}
+                objection => return objection.flatten().into_iter().for_each(|reason| self.wait(reason)),
+            }
+        }
+        tracing::info!("probing, because {cause}");
+        self.waiting.clear();
+        self.publish();
+        match self.probe(order).await {
+            Ok(Probed { cut_short: Some(reason), .. }) => return self.wait(reason),
+            Ok(Probed { met_a_job: false, .. }) if order.level() != v1::Level::Quick => schedule.done(),
+            Ok(_) => {}
+            Err(error) => self.wait(format!("the last probe failed: {error}")),
+        }
+        if order.id != 0 {
+            self.memory.finish_order(order.id);
+        }
+    }
+
+    /// A GPU that the driver has lost can hold no job.
+    fn why_not_idle(&self) -> Option<String> {
+        let vitals = match &self.vitals {
+            Ok(vitals) => vitals,
+            Err(reason) => return Some(reason.clone()),
+        };
+        let (index, gpu) = vitals.gpus.iter().enumerate().find(|(_, gpu)| !gpu.lost && gpu.busy != Some(false))?;
+        Some(match gpu.busy {
+            Some(_) => format!("gpu{index} is in use"),
+            None => format!("the driver will not say whether gpu{index} is in use"),
+        })
+    }
+
+    async fn probe(&mut self, order: ProbeOrder) -> Result<Probed, ProbeError> {
+        let level = match order.level() {
+            v1::Level::Quick => Level::Quick,
+            v1::Level::Unspecified | v1::Level::Standard => Level::Standard,
+            v1::Level::Full => Level::Full,
+        };
+        self.memory.set_probing(true);
+        let (result, cut_short) = self.measure(Options { level, force: order.force, ..Options::default() }).await;
+        let hang = match &result {
+            Ok(report) => hang_in(report),
+            Err(error) => is_hang(error).then(|| error.to_string()),
+        };
+        if let Some(reason) = hang {
+            tracing::warn!("pausing until `lanemap resume`: {reason}");
+            // A resume given before the hang must not lift the pause.
+            self.take_orders();
+            self.word.mark_changed();
+            self.memory.pause_itself(reason);
+            self.publish();
+        }
+        self.memory.set_probing(false);
+        let report = result?;
+        let met_a_job = report.machine.gpus.iter().any(|gpu| gpu.state == GpuState::Busy);
+        let sequence = self.submit(&report, Duration::ZERO, if cut_short.is_some() { 0 } else { order.id });
+        self.keep(report);
+        Ok(Probed { sequence, cut_short, met_a_job })
+    }
+
+    /// With the reason, if it had to be stopped.
+    async fn measure(&self, options: Options) -> (Result<Report, ProbeError>, Option<String>) {
+        let (stop, force, mut word) = (Stop::default(), options.force, self.word.clone());
+        let job_arrives = async {
+            loop {
+                sleep(JOB_WATCH).await;
+                if let Some(reason) = self.node.objection().await {
+                    return reason;
+                }
+            }
+        };
+        let mut probe = Box::pin(self.node.probe(options, stop.clone()));
+        let reason = tokio::select! {
+            biased;
+            () = self.shutdown.cancelled() => "the agent is stopping".to_owned(),
+            _ = word.wait_for(|word| word.orders.as_ref().is_some_and(|orders| orders.paused)) => "paused".to_owned(),
+            result = &mut probe => return (result, None),
+            reason = job_arrives, if !force => reason,
+        };
+        stop.request();
+        tracing::info!("stopped the probe: {reason}");
+        (probe.await, Some(reason))
+    }
+
+    /// A node that cannot be probed yet still shows itself to a coordinator that does not know it: with what earlier
+    /// probes found, or else as it is declared.
+    async fn introduce(&mut self) {
+        if !self.word.borrow().wants_report || self.word.has_changed().unwrap_or(false) {
+            return;
+        }
+        if let Some((report, age)) = self.outbox.latest() {
+            self.submit(&report, age, 0);
+        } else if self.vitals.is_ok()
+            && let Some(Ok(mut report)) = self.shutdown.run_until_cancelled(self.node.discover()).await
+        {
+            for gpu in report.machine.gpus.iter_mut().filter(|gpu| gpu.state == GpuState::Ok) {
+                gpu.set_state(GpuState::NotAsked, "not probed yet");
+            }
+            self.submit(&report, Duration::ZERO, 0);
+            self.keep(report);
+        }
+    }
+
+    fn submit(&mut self, report: &Report, age: Duration, order: u64) -> u64 {
+        let sequence = self.memory.next_sequence(self.outbox.last_sequence());
+        self.outbox.submit(sequence, report, age, order);
+        sequence
+    }
+
+    fn keep(&mut self, report: Report) {
+        let merged = self.latest.take().and_then(|earlier| merge(&earlier, report.clone()).ok());
+        let latest = self.latest.insert(merged.unwrap_or(report));
+        self.outbox.set_latest(latest);
+        (self.on_report)(latest, self.vitals.as_ref().ok());
+    }
+
+    fn wait(&mut self, reason: String) {
+        if self.waiting != reason {
+            tracing::info!("not probing: {reason}");
+            self.waiting = reason;
+        }
+    }
+
+    fn publish(&mut self) {
+        self.outbox.publish(Heartbeat {
+            vitals: self.vitals.as_ref().ok().map(Into::into),
+            self_paused: self.memory.self_paused().unwrap_or_default().to_owned(),
+            waiting: self.waiting.clone(),
+            probe_done: self.memory.order_done(),
+        });
+        if let Some(latest) = &self.latest {
+            (self.on_report)(latest, self.vitals.as_ref().ok());
+        }
+        // Each error is told once.
+        self.vitals.iter_mut().flat_map(|vitals| &mut vitals.gpus).for_each(|gpu| gpu.xids.clear());
+    }
+}
+
+fn is_hang(error: &ProbeError) -> bool {
+    matches!(error, ProbeError::Hardware(fault) if fault.kind == FaultKind::Hung)
+}
+
+fn hang_in(report: &Report) -> Option<String> {
+    let gpu = report.machine.gpus.iter().find(|gpu| gpu.state == GpuState::Hung).map(|gpu| gpu.index.to_string());
+    let timed_out = report.transfers.iter().find(|transfer| transfer.figure.gap() == Some(Gap::TimedOut));
+    let culprit = gpu.or(timed_out.map(|transfer| transfer.flow.route.to_string()));
+    let group = report.groups.iter().any(|group| group.total.gap() == Some(Gap::TimedOut));
+    culprit.or(group.then(|| "a group of copies".to_owned())).map(|culprit| format!("{culprit} hung during a probe"))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,98 @@
+//! Kubernetes, through the kubelet's pod-resources socket. That needs no access to the API server.
+
+use std::error::Error;
+use std::path::Path;
+
+use http::uri::PathAndQuery;
+use prost::Message;
+use tonic::transport::Endpoint;
+
+const LIST: &str = "/v1.PodResourcesLister/List";
+const MAX_ANSWER_BYTES: usize = 16 << 20;
+/// Whole GPUs, MIG slices and shares of GPUs go by many resource names, each with one of these in it.
+const GPU_WORDS: [&str; 3] = ["gpu", "nvidia.com/", "amd.com/"];
+
+/// In a pod without the socket there is a kubelet too, but no way to ask it.
+pub(super) fn is_present(socket: &Path) -> bool {
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() || socket.parent().is_some_and(Path::exists)
+}
+
+/// A pod's host name is the pod's own, so its manifest passes the node's in `NODE_NAME`.
+pub(super) fn node_name() -> String {
+    std::env::var("NODE_NAME").unwrap_or_else(|_| super::host_name().to_lowercase())
+}
+
+pub(super) async fn allocation(socket: &Path) -> Result<Option<String>, String> {
+    let pods = list(socket).await.map_err(|error| {
+        let root = std::iter::successors(Some(&*error), |&error| error.source()).last().unwrap_or(&*error);
+        format!("{}: {root}", socket.display())
+    })?;
+    let holder = pods.pods.iter().find(|pod| pod.containers.iter().any(Container::holds_a_gpu));
+    Ok(holder.map(|pod| format!("Kubernetes has given a GPU to the pod {}/{}", pod.namespace, pod.name)))
+}
+
+async fn list(socket: &Path) -> Result<Pods, Box<dyn Error>> {
+    let channel = Endpoint::from_shared(format!("unix://{}", socket.display()))?.connect().await?;
+    let mut client = tonic::client::Grpc::new(channel).max_decoding_message_size(MAX_ANSWER_BYTES);
+    client.ready().await?;
+    let (path, codec) = (PathAndQuery::from_static(LIST), tonic_prost::ProstCodec::default());
+    Ok(client.unary(tonic::Request::new(()), path, codec).await?.into_inner())
+}
+
+// The fields of the kubelet's answer that matter here.
+
+#[derive(Message)]
+struct Pods {
+    #[prost(message, repeated, tag = "1")]
+    pods: Vec<Pod>,
+}
+
+#[derive(Message)]
+struct Pod {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(string, tag = "2")]
+    namespace: String,
+    #[prost(message, repeated, tag = "3")]
+    containers: Vec<Container>,
+}
+
+#[derive(Message)]
+struct Container {
+    #[prost(message, repeated, tag = "2")]
+    devices: Vec<Devices>,
+    #[prost(message, repeated, tag = "5")]
+    claims: Vec<Claim>,
+}
+
+/// From a device plugin.
+#[derive(Message)]
+struct Devices {
+    #[prost(string, tag = "1")]
+    resource: String,
+    #[prost(string, repeated, tag = "2")]
+    ids: Vec<String>,
+}
+
+/// From dynamic resource allocation.
+#[derive(Message)]
+struct Claim {
+    #[prost(message, repeated, tag = "4")]
+    resources: Vec<Claimed>,
+}
+
+#[derive(Message)]
+struct Claimed {
+    /// Older kubelets leave it out.
+    #[prost(string, tag = "2")]
+    driver: String,
+}
+
+impl Container {
+    fn holds_a_gpu(&self) -> bool {
+        let names_a_gpu = |name: &String| GPU_WORDS.iter().any(|word| name.to_lowercase().contains(word));
+        let mut claimed = self.claims.iter().flat_map(|claim| &claim.resources);
+        self.devices.iter().any(|devices| names_a_gpu(&devices.resource) || devices.ids.iter().any(names_a_gpu))
+            || claimed.any(|claimed| claimed.driver.is_empty() || names_a_gpu(&claimed.driver))
+    }
+}

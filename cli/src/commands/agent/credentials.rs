@@ -1,0 +1,148 @@
+//! `lanemap credentials`. Secrets go only to new files that their owner alone can read, never to the terminal.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use lanemap_coordinator::access::{Authority, Role};
+use lanemap_model::{NodeName, Timestamp};
+use lanemap_proto::connect::write_secret;
+use lanemap_proto::v1::RevokeRequest;
+use lanemap_proto::v1::enrolment_client::EnrolmentClient;
+
+use super::RemoteArgs;
+use crate::commands::block_on;
+use crate::failure::{Failure, Result};
+use crate::output;
+
+const AUTHORITY_FILE: &str = "coordinator.pem";
+const PUBLIC_FILE: &str = "ca.crt";
+/// Each is named after its role.
+const FIRST_TOKENS: [(Role, &str); 3] = [
+    (Role::Join, "for agents: it enrols new nodes"),
+    (Role::Operator, "for you: it reads, gives orders and removes nodes"),
+    (Role::Reader, "for users, browsers and Prometheus: it only reads"),
+];
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Write all that a new fleet needs into a folder
+    Create {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        #[command(flatten)]
+        life: Life,
+    },
+    /// Write one more token or client certificate
+    Issue(Issue),
+    /// Refuse, for good, every token and certificate issued under a name
+    Revoke {
+        name: NodeName,
+        #[command(flatten)]
+        remote: RemoteArgs,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Issue {
+    /// Whom it is for. Logs show this name, and `revoke` takes it
+    name: NodeName,
+    /// reader, operator, join, or node for a node that is given its certificate and does not enrol
+    #[arg(long, default_value = "reader", value_parser = parse_role)]
+    role: Role,
+    /// The fleet's coordinator.pem, or the folder that holds it
+    #[arg(long, value_name = "PATH")]
+    authority: PathBuf,
+    /// Write a client certificate with its key, in place of a token
+    #[arg(long)]
+    certificate: bool,
+    /// The file to write [default: NAME.token or NAME.pem]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    life: Life,
+}
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub struct Life {
+    /// How long the credentials last, up to 10y
+    #[arg(long, value_name = "TIME", default_value = "1y", value_parser = humantime::parse_duration)]
+    valid: Duration,
+}
+
+impl Life {
+    fn end(self) -> Timestamp {
+        (SystemTime::now() + self.valid).into()
+    }
+}
+
+impl Command {
+    pub fn run(self) -> Result {
+        match self {
+            Self::Create { folder, life } => create(&folder, life),
+            Self::Issue(issue) => issue.run(),
+            Self::Revoke { name, remote } => block_on(async {
+                EnrolmentClient::new(remote.connection()?).revoke(RevokeRequest { name: name.to_string() }).await?;
+                output::print(&format!("Every token and certificate named {name} is revoked.\n"))
+            }),
+        }
+    }
+}
+
+fn create(folder: &Path, life: Life) -> Result {
+    let authority = Authority::create().map_err(Failure::unavailable)?;
+    let mut files = vec![
+        (folder.join(AUTHORITY_FILE), None, "for coordinators only: all else is issued from it"),
+        (folder.join(PUBLIC_FILE), Some(authority.certificate_pem().to_owned()), "public: for other tools to trust"),
+    ];
+    for (role, purpose) in FIRST_TOKENS {
+        let token = authority.issue_token(role, &NodeName::resembling(role.into()), life.valid);
+        let token = token.map_err(Failure::usage)?.expose().to_owned();
+        files.push((folder.join(format!("{role}.token")), Some(token), purpose));
+    }
+    if let Some((path, ..)) = files.iter().find(|(path, ..)| path.exists()) {
+        return Err(unwritten(path, &std::io::ErrorKind::AlreadyExists.into()));
+    }
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| unwritten(folder, &error))?;
+    let width = folder.join(AUTHORITY_FILE).display().to_string().chars().count();
+    let mut summary = String::new();
+    for (path, text, purpose) in files {
+        let written = text.map_or_else(|| authority.save(&path), |text| write_secret(&path, &text));
+        written.map_err(|error| unwritten(&path, &error))?;
+        summary += &format!("{:width$}  {purpose}\n", path.display());
+    }
+    output::print(&format!("{summary}The tokens expire at {}. Enrolled nodes do not depend on them.\n", life.end()))
+}
+
+impl Issue {
+    fn run(self) -> Result {
+        let file = if self.authority.is_dir() { self.authority.join(AUTHORITY_FILE) } else { self.authority };
+        let authority = Authority::read(&file).map_err(Failure::usage)?;
+        let (role, name) = (self.role, &self.name);
+        let (issued, kind, extension) = match role {
+            Role::Join if self.certificate => {
+                return Err(Failure::usage("agents join with a token, not a certificate"));
+            }
+            _ if self.certificate || role == Role::Node => {
+                (authority.issue(role, name, self.life.valid), "certificate", "pem")
+            }
+            _ => (authority.issue_token(role, name, self.life.valid), "token", "token"),
+        };
+        let path = self.output.unwrap_or_else(|| format!("{name}.{extension}").into());
+        write_secret(&path, issued.map_err(Failure::usage)?.expose()).map_err(|error| unwritten(&path, &error))?;
+        output::print(&format!("{}: {role} {kind} for {name}, valid until {}\n", path.display(), self.life.end()))
+    }
+}
+
+fn parse_role(text: &str) -> std::result::Result<Role, &'static str> {
+    text.parse().map_err(|_| "write reader, operator, join or node")
+}
+
+fn unwritten(path: &Path, error: &std::io::Error) -> Failure {
+    Failure::usage(match error.kind() {
+        std::io::ErrorKind::AlreadyExists => {
+            format!("{} exists, and credentials are never overwritten", path.display())
+        }
+        _ => format!("cannot write {}: {error}", path.display()),
+    })
+}
