@@ -64,10 +64,13 @@ pub struct Sample {
 }
 
 impl Sample {
+    pub fn start(&self) -> Nanos {
+        self.timings.iter().map(|timing| timing.start).reduce(Nanos::min).unwrap_or_default()
+    }
+
     /// From the first start to the last end.
     pub fn span(&self) -> Nanos {
-        let (starts, ends) = (self.timings.iter().map(|t| t.start), self.timings.iter().map(|t| t.end));
-        ends.reduce(Nanos::max).unwrap_or_default() - starts.reduce(Nanos::min).unwrap_or_default()
+        self.timings.iter().map(|timing| timing.end).reduce(Nanos::max).unwrap_or_default() - self.start()
     }
 
     /// The share of the span during which every job was running.
@@ -152,6 +155,9 @@ pub struct UnderLoad {
 /// All that probes may ask of a machine.
 pub trait Hardware {
     fn discover(&mut self) -> Result<Discovery, Fault>;
+
+    /// A hint that [`Hardware::start`] will follow, so that the slow part can begin now.
+    fn begin_start(&mut self, _gpus: &[GpuIndex]) {}
 
     /// Starts these GPUs side by side, and returns a fault, naming its GPU, for each that would not start.
     fn start(&mut self, gpus: &[GpuIndex]) -> Vec<Fault>;

@@ -15,6 +15,7 @@ pub mod network;
 mod observation;
 mod pcie;
 mod report;
+mod sweep;
 mod text;
 mod units;
 mod validate;
@@ -31,6 +32,7 @@ pub use observation::{
 };
 pub use pcie::{Pcie, PcieLink};
 pub use report::Report;
+pub use sweep::SweepFit;
 pub use text::ParseError;
 pub use units::{Bytes, Gbps, Nanos, Timestamp};
 pub use validate::{InvalidReport, limits};

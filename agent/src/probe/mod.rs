@@ -1,15 +1,26 @@
 //! Plans trials and turns their results into a report.
 
+pub mod bench;
+mod crowd;
+mod host;
+mod layout;
+mod measure;
+mod memory;
+mod peers;
+mod recheck;
 mod series;
 mod session;
+mod sweep;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use lanemap_model::{GpuRef, NodeName, keywords};
+use itertools::Itertools;
+use lanemap_model::{GpuIndex, GpuRef, GpuState, Machine, NodeName, Report, keywords};
+use session::Session;
 
-use crate::trial::Fault;
+use crate::trial::{Discovery, Fault, Hardware};
 
 keywords! {
     #[derive(Default)]
@@ -25,6 +36,8 @@ pub struct Options {
     pub gpus: Vec<GpuRef>,
     /// Probe GPUs that other processes are using.
     pub force: bool,
+    /// A job that arrives on any GPU ends the whole probe, and not only that GPU's part.
+    pub unattended: bool,
     /// For the whole probe; by default it grows with the number of GPUs.
     pub deadline: Option<Duration>,
 }
@@ -60,4 +73,63 @@ pub enum ProbeError {
     Request(String),
     #[error(transparent)]
     Hardware(#[from] Fault),
+}
+
+/// Discovers a machine and measures it. A stopped probe returns what it had measured.
+pub fn run(hardware: &mut dyn Hardware, options: &Options, watcher: &dyn Watcher) -> Result<Report, ProbeError> {
+    let mut discovery = discover(hardware, options)?;
+    let machine = &mut discovery.report.machine;
+    let wanted: Vec<GpuIndex> = options.gpus.iter().map(|gpu| resolve(machine, gpu)).try_collect()?;
+    for gpu in machine.gpus.iter_mut().filter(|gpu| !wanted.is_empty() && !wanted.contains(&gpu.index)) {
+        if matches!(gpu.state, GpuState::Ok | GpuState::Busy) {
+            gpu.set_state(GpuState::NotAsked, "left out by --gpus");
+        }
+    }
+
+    let mut session = Session::new(hardware, discovery, watcher);
+    let (level, gpus) = (options.level, session.sound_gpus());
+    session.hardware.begin_start(&gpus);
+    if level > Level::Quick || gpus.is_empty() {
+        memory::probe(&mut session);
+    }
+    session.start(&gpus);
+    host::probe(&mut session, level);
+    if level > Level::Quick {
+        // Sharing is judged against these figures, so they must be settled first.
+        recheck::probe(&mut session);
+        session.phase = "shared links";
+    }
+    peers::probe(&mut session, level);
+    if level == Level::Full {
+        crowd::probe(&mut session);
+        sweep::probe(&mut session);
+    }
+    recheck::probe(&mut session);
+    Ok(session.finish())
+}
+
+/// The machine as declared, under the user's name for it and with the GPUs that the user insists on.
+pub fn discover(hardware: &mut dyn Hardware, options: &Options) -> Result<Discovery, ProbeError> {
+    let mut discovery = hardware.discover()?;
+    if let Some(name) = &options.name {
+        discovery.report.name = name.clone();
+    }
+    for gpu in discovery.report.machine.gpus.iter_mut().filter(|gpu| options.force && gpu.state == GpuState::Busy) {
+        (gpu.state, gpu.state_reason) = (GpuState::Ok, None);
+        let note = format!("{} was in use by another process, so its rates may be low", gpu.index);
+        discovery.report.notes.push(note);
+    }
+    Ok(discovery)
+}
+
+fn resolve(machine: &Machine, gpu: &GpuRef) -> Result<GpuIndex, ProbeError> {
+    let found = machine.find_gpu(gpu).map(|gpu| gpu.index);
+    found.ok_or_else(|| {
+        let there = match machine.gpus.len() {
+            0 => "no GPU".to_owned(),
+            1 => "only gpu0".to_owned(),
+            count => format!("gpu0 to gpu{}", count - 1),
+        };
+        ProbeError::Request(format!("{gpu} names no single GPU: this machine has {there}"))
+    })
 }

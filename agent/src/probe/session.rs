@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use lanemap_model::{
-    Endpoint, Flow, Gap, Gbps, GpuIndex, GpuState, Group, GroupFlow, Latency, Load, Nanos, NumaId, Purpose, Report,
+    Bytes, Endpoint, Flow, Gap, Gbps, GpuIndex, GpuState, Group, GroupFlow, Latency, Load, Nanos, NumaId, Purpose, Report,
     Transfer,
 };
 
 use super::Watcher;
 use super::series::Series;
-use crate::trial::{Fault, FaultKind, Hardware, Job, Trial};
+use crate::trial::{Discovery, Fault, FaultKind, Hardware, Job, Trial};
 
 /// Each hang costs a deadline and a restart, so peer access is given up on after this many pairs have hung.
 const MAX_HUNG_PAIRS: usize = 3;
@@ -20,22 +20,51 @@ pub struct Session<'a> {
     pub report: Report,
     /// The nodes that host buffers may come from.
     pub memory_nodes: Vec<NumaId>,
+    pub free_host_memory: Option<Bytes>,
+    pub host_cache: Option<Bytes>,
     /// Shown beside the progress bar.
     pub phase: &'static str,
     watcher: &'a dyn Watcher,
+    outer_progress: Option<(usize, usize)>,
     /// Pairs of sound GPUs whose direct copies fail.
     broken_pairs: BTreeMap<(GpuIndex, GpuIndex), Gap>,
     stopped: bool,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(
-        hardware: &'a mut dyn Hardware,
-        report: Report,
-        memory_nodes: Vec<NumaId>,
-        watcher: &'a dyn Watcher,
-    ) -> Self {
-        Self { hardware, report, memory_nodes, phase: "", watcher, broken_pairs: BTreeMap::new(), stopped: false }
+    pub fn new(hardware: &'a mut dyn Hardware, discovery: Discovery, watcher: &'a dyn Watcher) -> Self {
+        Self {
+            hardware,
+            report: discovery.report,
+            memory_nodes: discovery.memory_nodes,
+            free_host_memory: discovery.free_host_bytes,
+            host_cache: discovery.host_cache_bytes,
+            phase: "",
+            watcher,
+            outer_progress: None,
+            broken_pairs: BTreeMap::new(),
+            stopped: false,
+        }
+    }
+
+    pub fn start(&mut self, gpus: &[GpuIndex]) {
+        self.watcher.progress("starting GPUs", 0, 1);
+        for fault in self.hardware.start(gpus) {
+            match fault.gpu {
+                Some(gpu) if fault.kind != FaultKind::Cancelled => self.set_state(gpu, fault.state(), fault.message),
+                _ => self.stop(&fault),
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Report {
+        self.report.latencies.sort_by_key(|latency| (latency.from, latency.to));
+        self.report
+    }
+
+    /// While set, progress is shown as this many steps done out of so many, and not trial by trial.
+    pub fn nest_progress(&mut self, steps: Option<(usize, usize)>) {
+        self.outer_progress = steps;
     }
 
     /// The GPUs that nothing has gone wrong with so far.
@@ -55,7 +84,8 @@ impl<'a> Session<'a> {
         let count = series.len();
         for step in 0..rounds * count {
             self.sample_once(series[step % count]);
-            self.watcher.progress(self.phase, step + 1, rounds * count);
+            let (done, total) = self.outer_progress.unwrap_or((step + 1, rounds * count));
+            self.watcher.progress(self.phase, done, total);
         }
     }
 
@@ -124,7 +154,12 @@ impl<'a> Session<'a> {
                 }
                 series.samples.push(sample);
             }
-            Err(fault) if fault.kind == FaultKind::Cancelled => self.stopped = true,
+            Err(fault) if fault.kind == FaultKind::Cancelled => self.stop(&fault),
+            // The trial itself is sound, and other GPUs' trials must not be charged for one GPU's new job.
+            Err(Fault { kind: FaultKind::Busy, gpu: Some(gpu), message }) if self.is_sound((gpu, gpu)) => {
+                self.set_state(gpu, GpuState::Busy, message);
+                self.sample_once(series);
+            }
             Err(fault) => self.isolate(series, &fault),
         }
     }
@@ -147,19 +182,28 @@ impl<'a> Session<'a> {
 
     /// Charges a fault to the GPU, or the pair, that met it alone.
     pub fn blame(&mut self, flow: Flow, fault: &Fault) -> Gap {
-        self.stopped |= fault.kind == FaultKind::Cancelled;
+        if fault.kind == FaultKind::Cancelled {
+            self.stop(fault);
+        } else if let (FaultKind::Busy, Some(gpu)) = (fault.kind, fault.gpu) {
+            self.set_state(gpu, GpuState::Busy, fault.message.clone());
+        }
         let is_failure = matches!(fault.kind, FaultKind::Hung | FaultKind::Failed);
         if let Some((a, b)) = flow.route.as_peer() {
             if is_failure && !flow.through_host {
                 self.broken_pairs.insert((a.min(b), a.max(b)), gap_of(fault));
                 self.note(format!("{flow} failed: {fault}"));
             }
-        } else if let Some(gpu) = flow.route.gpus().next().filter(|_| is_failure || fault.kind == FaultKind::Busy) {
+        } else if let Some(gpu) = flow.route.gpus().next().filter(|_| is_failure) {
             self.set_state(gpu, fault.state(), format!("{flow}: {fault}"));
-        } else if !self.stopped {
+        } else if fault.kind != FaultKind::Busy {
             self.note(fault.to_string());
         }
         gap_of(fault)
+    }
+
+    fn stop(&mut self, cause: &Fault) {
+        self.stopped = true;
+        self.note(cause.to_string());
     }
 
     fn note_corruption(&mut self, flow: Flow) {

@@ -1,0 +1,165 @@
+//! Transfers of the user's choice.
+
+mod plan;
+mod spec;
+
+use itertools::Itertools;
+use lanemap_model::{Bytes, Flow, Gap, Gbps, Nanos, NodeName, Origin, Sweep, SweepFit};
+use serde::Serialize;
+pub use spec::Spec;
+
+use super::series::Series;
+use super::session::Session;
+use super::{Options, ProbeError, Watcher, sweep};
+use crate::trial::{Hardware, HostMemory, Job, Trial};
+
+const DEFAULT_SAMPLES: usize = 5;
+
+/// Which transfers wait for each other.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Streams {
+    #[default]
+    PerTransfer,
+    PerDevice,
+    OnlyOne,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Bench {
+    /// Empty means `all`.
+    pub specs: Vec<Spec>,
+    pub streams: Streams,
+    pub samples: Option<usize>,
+    /// In place of the median.
+    pub mean: bool,
+    pub skip_verification: bool,
+    /// Time each transfer by itself at rising sizes.
+    pub sweep: bool,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Results {
+    pub node: NodeName,
+    pub origin: Origin,
+    pub transfers: Vec<Timed>,
+    /// All bytes over their common span.
+    pub total_gbps: Option<Gbps>,
+    pub span_ns: Option<Nanos>,
+    pub samples: usize,
+    pub sweeps: Vec<Swept>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Timed {
+    #[serde(flatten)]
+    pub flow: Flow,
+    pub memory: HostMemory,
+    pub stream: usize,
+    pub bytes: Bytes,
+    /// From the first copy's start.
+    pub start_ns: Option<Nanos>,
+    pub ns: Option<Nanos>,
+    pub gbps: Option<Gbps>,
+    pub verified: bool,
+    pub gap: Option<Gap>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Swept {
+    #[serde(flatten)]
+    pub sweep: Sweep,
+    pub memory: HostMemory,
+    #[serde(flatten)]
+    pub fit: Option<SweepFit>,
+}
+
+pub fn run(
+    hardware: &mut dyn Hardware,
+    bench: &Bench,
+    options: &Options,
+    watcher: &dyn Watcher,
+) -> Result<Results, ProbeError> {
+    let discovery = super::discover(hardware, options)?;
+    let mut session = Session::new(hardware, discovery, watcher);
+    let everything = [Spec::of(spec::Subject::All)];
+    let mut specs = if bench.specs.is_empty() { everything.to_vec() } else { bench.specs.clone() };
+    for spec in specs.iter_mut().filter(|_| bench.sweep) {
+        spec.bytes = Some(spec.bytes.unwrap_or(sweep::LARGEST).clamp(Bytes::kib(2), sweep::LARGEST));
+    }
+    let lanes = plan::lanes(plan::transfers(&mut session, &specs)?, bench.streams);
+    let trial = Trial { lanes, verify: !bench.skip_verification };
+    if bench.sweep {
+        trial.jobs().try_for_each(|job| plan::check_fit(&session, [job]))?;
+    } else {
+        plan::check_fit(&session, trial.jobs())?;
+    }
+
+    let gpus = trial.jobs().flat_map(|job| job.flow.route.gpus()).unique().collect_vec();
+    session.start(&gpus);
+    session.phase = "copying";
+    let mut results = Results {
+        node: session.report.name.clone(),
+        origin: session.report.origin,
+        transfers: Vec::new(),
+        total_gbps: None,
+        span_ns: None,
+        samples: 0,
+        sweeps: Vec::new(),
+        notes: Vec::new(),
+    };
+    if bench.sweep {
+        sweep_each(&mut session, bench, &trial, &mut results);
+    } else {
+        time_together(&mut session, bench, trial, &mut results);
+    }
+    let report = session.finish();
+    let troubled = gpus.iter().filter_map(|gpu| report.machine.gpu(*gpu));
+    let reasons = troubled.filter_map(|gpu| Some(format!("{}: {}", gpu.index, gpu.state_reason.as_ref()?)));
+    results.notes = report.notes.iter().cloned().chain(reasons).collect();
+    Ok(results)
+}
+
+fn sweep_each(session: &mut Session, bench: &Bench, trial: &Trial, results: &mut Results) {
+    for &job in trial.jobs() {
+        match sweep::measure(session, job, bench.samples, trial.verify) {
+            Ok(sweep) => results.sweeps.push(Swept { fit: sweep.fit(), memory: job.memory, sweep }),
+            Err(gap) => results.transfers.push(untimed(job, 0, Some(gap))),
+        }
+    }
+}
+
+fn time_together(session: &mut Session, bench: &Bench, trial: Trial, results: &mut Results) {
+    let mut series = Series::new(trial);
+    // The first run only warms up, though wrong data in it still counts.
+    session.sample([&mut series], 1);
+    series.samples.clear();
+    session.sample([&mut series], bench.samples.unwrap_or(DEFAULT_SAMPLES));
+    if series.samples.is_empty() {
+        series.abandon(Gap::NotAsked);
+    }
+
+    let typical = |time: &dyn Fn(&crate::trial::Sample) -> Nanos| {
+        let times = series.samples.iter().map(time);
+        if bench.mean { Nanos::mean(times) } else { Nanos::median(times) }
+    };
+    let jobs = series.trial.lanes.iter().enumerate().flat_map(|(lane, jobs)| jobs.iter().map(move |job| (lane, *job)));
+    for (at, (lane, job)) in jobs.enumerate() {
+        let mut timed = untimed(job, lane, series.gaps[at]);
+        if timed.gap.is_none() {
+            let time = typical(&|sample| sample.timings[at].duration());
+            timed.start_ns = typical(&|sample| sample.timings[at].start - sample.start()).map(Nanos::rounded);
+            (timed.ns, timed.gbps) = (time.map(Nanos::rounded), time.map(|time| job.bytes.over(time).rounded()));
+            timed.verified = series.trial.verify;
+        }
+        results.transfers.push(timed);
+    }
+    let span = typical(&crate::trial::Sample::span).filter(|_| series.gaps.iter().all(Option::is_none));
+    let bytes: Bytes = series.trial.jobs().map(|job| job.bytes).sum();
+    (results.span_ns, results.total_gbps) = (span.map(Nanos::rounded), span.map(|span| bytes.over(span).rounded()));
+    results.samples = series.samples.len();
+}
+
+fn untimed(Job { flow, bytes, memory }: Job, stream: usize, gap: Option<Gap>) -> Timed {
+    Timed { flow, memory, stream, bytes, start_ns: None, ns: None, gbps: None, verified: false, gap }
+}

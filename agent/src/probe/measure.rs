@@ -1,0 +1,138 @@
+//! How large a sample is, and how many make a figure.
+
+use itertools::Itertools;
+use lanemap_model::{Bytes, Gbps, Nanos};
+
+use super::series::Series;
+use super::session::Session;
+
+/// Smaller host copies are flattered by the CPU's caches.
+pub const HOST_BYTES: Bytes = Bytes::mib(64);
+/// What a copy inside a GPU needs to leave its cache behind, and the most that any sample moves.
+pub const LARGEST: Bytes = Bytes::mib(512);
+/// Sizes come in steps, so that buffers are reused and like links get like sizes.
+const STEP: Bytes = Bytes::mib(8);
+/// Concurrent jobs that overlap less than this were not measured under the load that they are labelled with.
+const MIN_OVERLAP: f64 = 0.9;
+const TAKING_TURNS: f64 = 0.25;
+/// A median this close to the best sample will not move with more samples.
+const STEADY: f64 = 0.95;
+const EXTRA_ROUNDS: usize = 2;
+
+/// Sizes, none under `floor`, at which jobs of these rates last a millisecond or more and end together.
+pub fn sizes(rates: &[Gbps], floor: Bytes) -> Vec<Bytes> {
+    let slowest = rates.iter().copied().reduce(Gbps::min).unwrap_or_default();
+    let fastest = rates.iter().copied().reduce(Gbps::max).unwrap_or_default();
+    // A sick link beside a sound one gives up its floor before the sound one's buffer grows without bound.
+    let ample = floor.at(slowest).min(floor.at(fastest) * 2.0);
+    let time = ample.max(Nanos::MILLISECOND * 1.05).min(LARGEST.at(fastest));
+    let size = |rate: &Gbps| {
+        let exact = Bytes::moved(*rate, time).0;
+        let step = if exact >= 8 * STEP.0 { STEP } else { Bytes::mib(1) };
+        Bytes(((exact + step.0 / 2) / step.0).max(1) * step.0)
+    };
+    rates.iter().map(size).collect()
+}
+
+impl Session<'_> {
+    /// Samples each series at least `rounds` times, at a size that suits its rate, and more often if it is unsteady.
+    pub fn measure(&mut self, series: &mut [Series], floor: Bytes, rounds: usize) {
+        self.sample(series.iter_mut(), 1);
+        for series in series.iter_mut().filter(|series| is_too_short(series)) {
+            refit(series, floor);
+        }
+        self.top_up(series, rounds);
+        // Rates under load differ from the rates alone that the sizes came from.
+        for series in series.iter_mut().filter(|series| ends_apart(series)) {
+            refit(series, floor);
+        }
+        self.top_up(series, rounds);
+        for _ in 0..EXTRA_ROUNDS {
+            self.sample(series.iter_mut().filter(|series| is_unsteady(series)), 1);
+        }
+        series.iter_mut().for_each(keep_overlapping);
+    }
+
+    fn top_up(&mut self, series: &mut [Series], rounds: usize) {
+        for round in 1..=rounds {
+            self.sample(series.iter_mut().filter(|series| series.samples.len() < round), 1);
+        }
+    }
+}
+
+fn medians(series: &Series) -> Vec<Gbps> {
+    (0..series.gaps.len()).filter_map(|job| Gbps::median(series.rates(job))).collect()
+}
+
+fn is_sound(series: &Series) -> bool {
+    series.gaps.iter().all(Option::is_none) && !series.samples.is_empty()
+}
+
+fn is_too_short(series: &Series) -> bool {
+    is_sound(series) && series.samples[0].timings.iter().any(|timing| timing.duration() < Nanos::MILLISECOND * 0.95)
+}
+
+/// Whether unequal durations, and not taking turns, keep most samples from overlapping.
+fn ends_apart(series: &Series) -> bool {
+    let times = series.trial.jobs().zip(medians(series)).map(|(job, rate)| job.bytes.at(rate).0);
+    let uneven = times.minmax().into_option().is_some_and(|(short, long)| short < long * MIN_OVERLAP);
+    is_sound(series) && uneven && series.samples.iter().filter(|sample| sample.overlap() >= MIN_OVERLAP).count() < 3
+}
+
+fn is_unsteady(series: &Series) -> bool {
+    (0..series.gaps.len()).any(|job| series.figure(job).rate().is_some_and(|rate| rate.median < rate.best * STEADY))
+}
+
+/// Starts a series again at sizes that suit the rates it showed, if those are other sizes.
+fn refit(series: &mut Series, floor: Bytes) {
+    let sizes = sizes(&medians(series), floor);
+    if series.trial.jobs().map(|job| job.bytes).ne(sizes.iter().copied()) {
+        series.trial.lanes.iter_mut().flatten().zip(sizes).for_each(|(job, bytes)| job.bytes = bytes);
+        series.samples.clear();
+    }
+}
+
+/// Drops samples whose jobs hardly overlapped. Jobs that never do take turns, so each is charged the whole span.
+fn keep_overlapping(series: &mut Series) {
+    if series.samples.iter().any(|sample| sample.overlap() >= MIN_OVERLAP) {
+        series.samples.retain(|sample| sample.overlap() >= MIN_OVERLAP);
+        return;
+    }
+    for sample in &mut series.samples {
+        if sample.overlap() < TAKING_TURNS {
+            let (first, last) = (sample.start(), sample.start() + sample.span());
+            sample.timings.iter_mut().for_each(|timing| (timing.start, timing.end) = (first, last));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lanemap_model::{Engine, Flow};
+
+    use super::*;
+    use crate::trial::{Job, Sample, Timing};
+
+    fn mib(rates: &[f64]) -> Vec<u64> {
+        sizes(&rates.iter().copied().map(Gbps).collect_vec(), HOST_BYTES).iter().map(|bytes| bytes.0 >> 20).collect()
+    }
+
+    #[test]
+    fn sizes_last_a_millisecond_and_end_together() {
+        assert_eq!(mib(&[55.2, 54.0]), [64, 64]);
+        assert_eq!(mib(&[370.0]), [368]);
+        assert_eq!(mib(&[1500.0]), [512]);
+        assert_eq!(mib(&[24.0, 16.0]), [96, 64]);
+        assert_eq!(mib(&[48.0, 3.0]), [128, 8]);
+    }
+
+    #[test]
+    fn jobs_that_take_turns_share_the_span() {
+        let job = Job::new(Flow::new("numa0-gpu0".parse().unwrap(), Engine::Copy), Bytes(50_000_000));
+        let mut series = Series::together([job, job]);
+        let timing = |start: f64| Timing { start: Nanos(start), end: Nanos(start + 1e6), intact: true };
+        series.samples.push(Sample { timings: vec![timing(0.0), timing(1e6)] });
+        keep_overlapping(&mut series);
+        assert_eq!(medians(&series), [Gbps(25.0); 2]);
+    }
+}

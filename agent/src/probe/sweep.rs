@@ -1,0 +1,72 @@
+//! One flow at twenty sizes.
+
+use itertools::Itertools;
+use lanemap_model::{Bytes, Endpoint, Engine, Flow, Gap, Gbps, Load, Nanos, Route, Sweep, SweepPoint};
+
+use super::host::DIRECTIONS;
+use super::series::Series;
+use super::session::Session;
+use crate::trial::{Job, Trial};
+
+/// 1 KiB to 512 MiB.
+const POWERS_OF_TWO: std::ops::RangeInclusive<u32> = 10..=29;
+pub const LARGEST: Bytes = Bytes(1 << *POWERS_OF_TWO.end());
+/// Taken for a cache whose size is unknown.
+const TYPICAL_CACHE: Bytes = Bytes::mib(32);
+
+/// Sweeps one route of each kind that the machine has.
+pub fn probe(session: &mut Session) {
+    session.phase = "sweeps";
+    let Some(&gpu) = session.sound_gpus().first() else { return };
+    let inferred = lanemap_model::infer::infer(&session.report);
+    let home = session.home_given(&inferred, gpu);
+    let remote = session.memory_nodes.iter().copied().rfind(|&numa| Some(numa) != home);
+    let host = home.into_iter().chain(remote).flat_map(|numa| DIRECTIONS.map(|way| Route::host(numa, gpu, way)));
+    let flows = host.chain([Route::new(gpu, gpu)]).map(|route| Flow::new(route, Engine::Copy));
+    for flow in flows.chain(one_peer_flow_per_tier(session)).collect_vec() {
+        let job = Job::new(flow, session.largest_sample(flow.route.gpus()));
+        if let Ok(sweep) = measure(session, job, None, true) {
+            session.report.sweeps.push(sweep);
+        }
+    }
+}
+
+/// Peer routes whose rates lie within a quarter of each other count as one kind.
+fn one_peer_flow_per_tier(session: &Session) -> Vec<Flow> {
+    let mut tiers: Vec<(Flow, Gbps)> = Vec::new();
+    for transfer in session.report.transfers.iter().filter(|transfer| transfer.load == Load::Alone) {
+        let flow = transfer.flow;
+        let is_plain = flow == Flow { through_host: flow.through_host, ..Flow::new(flow.route, Engine::Copy) };
+        let is_sound = flow.route.as_peer().is_some_and(|pair| session.is_sound(pair));
+        let Some(rate) = transfer.figure.rate().filter(|_| is_plain && is_sound) else { continue };
+        let alike = |(other, tier): &(Flow, Gbps)| {
+            other.through_host == flow.through_host && (0.75..1.33).contains(&(rate.best / *tier))
+        };
+        if !tiers.iter().any(alike) {
+            tiers.push((flow, rate.best));
+        }
+    }
+    tiers.into_iter().map(|(flow, _)| flow).collect()
+}
+
+/// Times `job` at each size up to its own. Without a number of `samples`, small sizes get more, as they cost nothing.
+pub fn measure(session: &mut Session, job: Job, samples: Option<usize>, verify: bool) -> Result<Sweep, Gap> {
+    let cache = |end: Endpoint| end.gpu().map_or(session.host_cache, |gpu| session.gpu_cache(gpu));
+    let cache = [job.flow.route.from, job.flow.route.to].map(|end| cache(end).unwrap_or(TYPICAL_CACHE));
+    let mut points = Vec::new();
+    // The largest comes first, so that its buffers serve for all.
+    for bytes in POWERS_OF_TWO.rev().map(|power| Bytes(1 << power)).filter(|bytes| *bytes <= job.bytes) {
+        session.nest_progress(Some((points.len(), POWERS_OF_TWO.count())));
+        let mut series = Series::new(Trial { lanes: vec![vec![Job { bytes, ..job }]], verify });
+        session.sample([&mut series], samples.unwrap_or(if bytes > Bytes::mib(16) { 3 } else { 10 }));
+        session.nest_progress(None);
+        let times = || series.samples.iter().map(|sample| sample.timings[0].duration());
+        let (None, Some(mean), Some(best)) = (series.gaps[0], Nanos::mean(times()), times().reduce(Nanos::min)) else {
+            return Err(series.gaps[0].unwrap_or(Gap::NotAsked));
+        };
+        let cached = cache.iter().any(|cache| bytes <= *cache);
+        points.push(SweepPoint { bytes, mean_ns: mean.rounded(), best_ns: best.rounded(), cached });
+    }
+    points.reverse();
+    Ok(Sweep { flow: job.flow, points, verified: verify, origin: session.report.origin, at: session.report.at })
+}
