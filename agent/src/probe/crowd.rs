@@ -26,9 +26,11 @@ fn with_the_host(session: &mut Session) {
     let inferred = lanemap_model::infer::infer(&session.report);
     let home = |gpu| Some((session.home_given(&inferred, gpu)?, gpu));
     let homes = session.sound_gpus().into_iter().filter_map(home).collect_vec();
-    let loads = [(Load::AllGpus, &DIRECTIONS[..1]), (Load::AllGpus, &DIRECTIONS[1..]), (Load::AllGpusDuplex, &DIRECTIONS)];
+    let loads =
+        [(Load::AllGpus, &DIRECTIONS[..1]), (Load::AllGpus, &DIRECTIONS[1..]), (Load::AllGpusDuplex, &DIRECTIONS)];
     for (engine, (load, directions)) in iproduct!(GPU_ENGINES, loads).filter(|_| !homes.is_empty()) {
-        let flows = iproduct!(&homes, directions).map(|(&(numa, gpu), &way)| Flow::new(Route::host(numa, gpu, way), engine));
+        let flows =
+            iproduct!(&homes, directions).map(|(&(numa, gpu), &way)| Flow::new(Route::host(numa, gpu, way), engine));
         let mut series = [Series::together(flows.map(|flow| Job::new(flow, HOST_BYTES)))];
         session.measure(&mut series, HOST_BYTES, ROUNDS);
         session.record(&series[0], load);
@@ -38,7 +40,11 @@ fn with_the_host(session: &mut Session) {
 /// Every other GPU writes to or reads from this one, and then it writes to or reads from every other.
 fn around_one_gpu(session: &mut Session, one: GpuIndex, gpus: &[GpuIndex]) {
     let others = gpus.iter().copied().filter(|&other| other != one && session.has_peer_access((one, other)));
-    let limit = if session.report.machine.link(one, lanemap_model::LinkEnd::Fabric).is_some() { usize::MAX } else { PEER_LIMIT };
+    let limit = if session.report.machine.link(one, lanemap_model::LinkEnd::Fabric).is_some() {
+        usize::MAX
+    } else {
+        PEER_LIMIT
+    };
     let others = others.take(limit).collect_vec();
     let purposes = [Purpose::AllToOne, Purpose::OneToAll];
     for (purpose, engine, initiator) in iproduct!(purposes, GPU_ENGINES, INITIATORS).filter(|_| !others.is_empty()) {
@@ -63,7 +69,8 @@ fn in_pairs(session: &mut Session, gpus: &[GpuIndex]) {
         let there = direct.map(peers::first_flow).collect_vec();
         let back = there.iter().map(|flow| flow.opposite()).collect_vec();
         for flows in [there, back] {
-            let is_known = session.report.groups.iter().any(|group| group.flows.iter().map(|each| &each.flow).eq(&flows));
+            let is_known =
+                session.report.groups.iter().any(|group| group.flows.iter().map(|each| &each.flow).eq(&flows));
             if flows.len() > 1 && !is_known {
                 peers::measure_together(session, &flows, Purpose::PeerFlows);
             }

@@ -17,7 +17,8 @@ pub fn probe(session: &mut Session, level: Level) {
     let gpus = session.accounted_gpus();
     let links = (gpus.iter())
         .flat_map(|&gpu| {
-            let nodes = if level == Level::Quick { Vec::from_iter(session.home(gpu)) } else { session.memory_nodes.clone() };
+            let nodes =
+                if level == Level::Quick { Vec::from_iter(session.home(gpu)) } else { session.memory_nodes.clone() };
             nodes.into_iter().map(move |numa| (numa, gpu))
         })
         .collect_vec();
@@ -64,7 +65,8 @@ fn both_ways(session: &Session, numa: NumaId, gpu: GpuIndex, engine: Engine) -> 
 
 /// A link may still be training up when it is first read, so of two readings the better stands.
 fn read_under_load(session: &mut Session, index: GpuIndex) {
-    let usable = session.report.machine.gpu(index).is_some_and(|gpu| matches!(gpu.state, GpuState::Ok | GpuState::Corrupt));
+    let usable =
+        session.report.machine.gpu(index).is_some_and(|gpu| matches!(gpu.state, GpuState::Ok | GpuState::Corrupt));
     let Some(numa) = session.home(index).filter(|_| usable && !session.is_stopped()) else { return };
     let seen = match session.hardware.watch(index, numa) {
         Ok(seen) => seen,

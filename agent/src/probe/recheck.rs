@@ -38,7 +38,8 @@ pub fn probe(session: &mut Session) {
 
 /// Other traffic only lowers a rate, so the better of the two medians stands.
 fn combine(session: &mut Session, first: &Rate, series: &Series) {
-    let Some(earlier) = series.trial.jobs().next().and_then(|job| session.report.transfer(job.flow, Load::Alone)) else {
+    let Some(earlier) = series.trial.jobs().next().and_then(|job| session.report.transfer(job.flow, Load::Alone))
+    else {
         return;
     };
     let figure = match series.figure(0) {

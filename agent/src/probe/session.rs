@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use lanemap_model::{
-    Bytes, Endpoint, Flow, Gap, Gbps, GpuIndex, GpuState, Group, GroupFlow, Latency, Load, Nanos, NumaId, Purpose, Report,
-    Transfer,
+    Bytes, Endpoint, Flow, Gap, Gbps, GpuIndex, GpuState, Group, GroupFlow, Latency, Load, Nanos, NumaId, Purpose,
+    Report, Transfer,
 };
 
 use super::Watcher;

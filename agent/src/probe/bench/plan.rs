@@ -122,7 +122,9 @@ fn job(session: &Session, spec: &Spec, route: Route) -> Planned<Job> {
     let engine = spec.engine.unwrap_or(if between_hosts { Engine::Cpu } else { Engine::Copy });
     let mut flow = Flow::new(route, engine);
     if between_hosts && (engine != Engine::Cpu || memory != HostMemory::Pageable) {
-        return refuse(format!("{route} is copied by CPUs in ordinary memory, so it takes no engine or kind of memory"));
+        return refuse(format!(
+            "{route} is copied by CPUs in ordinary memory, so it takes no engine or kind of memory"
+        ));
     } else if route.as_host().is_some() {
         if spec.initiator.is_some_and(|initiator| initiator != flow.initiator) {
             return refuse(format!("the GPU drives {route}, so `read` and `write` have no choice to make"));
@@ -132,7 +134,8 @@ fn job(session: &Session, spec: &Spec, route: Route) -> Planned<Job> {
     } else if !between_hosts && spec.memory.is_some() {
         return refuse(format!("{route} has no host end to give a kind of memory to"));
     } else {
-        flow.initiator = spec.initiator.unwrap_or(if between_hosts { Initiator::Destination } else { Initiator::Source });
+        flow.initiator =
+            spec.initiator.unwrap_or(if between_hosts { Initiator::Destination } else { Initiator::Source });
     }
     if let Some((from, to)) = route.as_peer().filter(|pair| !session.has_peer_access(*pair)) {
         if engine == Engine::Kernel {

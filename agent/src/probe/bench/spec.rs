@@ -117,7 +117,9 @@ fn subject(text: &str) -> Result<Subject, String> {
     });
     (route.or_else(|| text.eq_ignore_ascii_case("all").then_some(Subject::All)))
         .or_else(|| text.parse().ok().map(Subject::Gpu))
-        .ok_or_else(|| format!("{text:?} is not a GPU (0, gpu0, a UUID or a PCI address), `all` or a route (numa0-gpu1)"))
+        .ok_or_else(|| {
+            format!("{text:?} is not a GPU (0, gpu0, a UUID or a PCI address), `all` or a route (numa0-gpu1)")
+        })
 }
 
 #[cfg(test)]

@@ -103,7 +103,15 @@ fn measure_staged(session: &mut Session, (a, b): Pair, level: Level) {
     for (from, to) in [(a, b), (b, a)] {
         let (flow, figure) = (Flow::peer(from, to, Engine::Kernel, Initiator::Source), Figure::Gap(Gap::Unsupported));
         let (origin, at) = (session.report.origin, session.report.at);
-        session.report.record(Transfer { flow, load: Load::Alone, figure, bytes: None, numa_assumed: false, origin, at });
+        session.report.record(Transfer {
+            flow,
+            load: Load::Alone,
+            figure,
+            bytes: None,
+            numa_assumed: false,
+            origin,
+            at,
+        });
     }
 }
 
