@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::blame;
 use super::case::{Case, Notes, Reading};
 use super::{Finding, Part, Rule, Severity, gpu_list, setup};
-use crate::{Engine, Flow, Gbps, GpuIndex, Group, Load, Origin, Purpose};
+use crate::{Engine, Flow, Gbps, GpuIndex, Group, GroupFlow, Load, Origin, Purpose};
 
 /// A flow that fell, and what an even share of one link would have left it.
 struct Fall {
@@ -43,20 +43,29 @@ pub fn check(case: &Case, notes: &mut Notes) {
 }
 
 fn collapsed_in(case: &Case, group: &Group) -> Option<Vec<Fall>> {
-    let total = group.total.rate()?.best;
+    let total = group.total.rate()?;
     let count = group.flows.len() as f64;
     let falls = group.flows.iter().map(|member| {
-        let (flow, (from, to)) = (member.flow, member.flow.route.as_peer()?);
-        let rivals = group.flows.iter().filter(|other| other.flow.route.touches(from) || other.flow.route.touches(to));
-        let sharers = if case.paths.between(from, to).is_linked() { rivals.count() as f64 } else { count };
-        let alone = case.report.rate(flow, Load::Alone)?.best;
-        Some(Fall { flow, alone, loaded: member.gbps.unwrap_or(total / count), sharers })
+        let alone = case.report.rate(member.flow, Load::Alone)?.best;
+        // A member's rate is a median, which a few disturbed samples lower as they do the total's.
+        let loaded = member.gbps.map_or(total.best / count, |median| median * (total.best / total.median));
+        Some(Fall { flow: member.flow, alone, loaded, sharers: count })
     });
-    let falls: Vec<Fall> = falls.collect::<Option<_>>()?;
-    // A member's rate is a median, which a few disturbed samples lower. The total's best sample must agree.
-    let fair_total: Gbps = falls.iter().map(|fall| fall.alone / fall.sharers).sum();
-    let is_low = total < fair_total * case.thresholds.sibling_warn_ratio;
-    is_low.then(|| falls.into_iter().filter(|fall| fall.is_collapse(case)).collect())
+    let mut falls: Vec<Fall> = falls.collect::<Option<_>>()?;
+    // Flows that share a limit fall together, so one that fell further than the rest shares its limit with fewer.
+    let bar = falls.iter().map(Fall::kept).fold(0.0, f64::max) * case.thresholds.sibling_warn_ratio;
+    let fallen = falls.iter().filter(|fall| fall.kept() < bar).count();
+    for fall in &mut falls {
+        let (from, to) = fall.flow.route.as_peer()?;
+        if case.paths.between(from, to).is_linked() {
+            let shares_an_end = |other: &&GroupFlow| other.flow.route.touches(from) || other.flow.route.touches(to);
+            fall.sharers = group.flows.iter().filter(shares_an_end).count() as f64;
+        } else if fall.kept() < bar {
+            fall.sharers = fallen.max(2) as f64;
+        }
+    }
+    falls.retain(|fall| fall.is_collapse(case));
+    Some(falls)
 }
 
 fn of_peer_groups(case: &Case, is_open: &impl Fn(Flow) -> bool) -> Option<Finding> {

@@ -66,3 +66,6 @@ fn apply_rules(case: &Case, inferred: &Inferred) -> Notes {
     setup::check_locality(case, inferred, &mut notes);
     notes
 }
+
+#[cfg(test)]
+mod tests;

@@ -49,12 +49,22 @@ fn trained_share(link: &PcieLink) -> f64 {
 }
 
 pub fn check(case: &Case, notes: &mut Notes) {
-    let is_file = matches!(case.report.origin, Origin::Imported);
-    let degraded = links(case, |link| (link.under_load || is_file) && trained_share(link) < 1.0);
-    notes.findings.extend(degraded.iter().filter_map(|link| of_degraded(case, link)));
+    let is_file = case.report.origin == Origin::Imported;
+    // A GPU narrows its link to save power, which a switch does not.
+    let is_evidence = |link: &&Link| link.pcie.under_load || is_file || matches!(link.part, Part::Uplink(_));
+    let degraded = links(case, |link| trained_share(link) < 1.0);
+    notes.findings.extend(degraded.iter().filter(is_evidence).filter_map(|link| of_degraded(case, link)));
     if is_file {
         check_declared(case, notes);
     }
+}
+
+/// Clouds sell GPUs on fewer lanes than the card has, behind a virtual slot. That shows as a slot wider than any real
+/// one, or as several GPUs that all fall short alike.
+fn is_slot_made_up(case: &Case, link: &PcieLink) -> bool {
+    let read = || pcie_gpus(case).filter(|gpu| gpu.pcie.under_load);
+    link.slot.width > Some(16) && read().count() == 1
+        || read().count() > 1 && read().all(|gpu| gpu.pcie.current == link.current && trained_share(&gpu.pcie) < 1.0)
 }
 
 fn of_degraded(case: &Case, link: &Link) -> Option<Finding> {
@@ -64,14 +74,11 @@ fn of_degraded(case: &Case, link: &Link) -> Option<Finding> {
     if best.zip(now.nominal()).is_some_and(|(best, nominal)| best.rate.best > nominal) {
         return None;
     }
-    // A hypervisor makes up the slot, and clouds do sell GPUs on fewer lanes than the card has.
-    let is_like_the_rest =
-        |gpu: &GpuIndex| case.siblings(*gpu).all(|it| trained_share(&it.pcie) < 1.0 || !it.pcie.under_load);
-    let may_be_by_design = case.is_virtual() && matches!(link.part, Part::HostLink(gpu) if is_like_the_rest(&gpu));
+    let may_be_by_design = case.is_virtual() && is_slot_made_up(case, link.pcie);
     let is_severe = link.pcie.under_load && trained_share(link.pcie) <= case.thresholds.fail_ratio;
     let severity = if is_severe && !may_be_by_design { Severity::Fail } else { Severity::Warn };
     let cause = match (link.pcie.under_load, may_be_by_design) {
-        (false, _) => "A badly seated card or riser, or a link that was saving power when the file was written.",
+        (false, _) => "A badly seated card, riser or cable, unless the link was saving power when it was read.",
         (_, true) => "The host may give this virtual machine less than the slot that it shows.",
         _ => "A badly seated card, a bad riser or cable, or a BIOS setting.",
     };
