@@ -2,12 +2,22 @@
 #![forbid(unsafe_code)]
 
 pub mod access;
+mod agents;
 pub mod comparison;
 pub mod dashboard;
 pub mod fleet;
 pub mod hints;
+mod json;
+mod ledger;
+mod limits;
+mod metrics;
 pub mod schedulers;
+pub mod server;
 mod service;
+mod store;
+mod text;
+mod upkeep;
 
 pub use fleet::Settings;
 pub use service::embedded;
+pub use store::{Location, StoreError};

@@ -1,6 +1,7 @@
 //! The `lanemap.v1` messages and services, and checked conversions to the model.
 #![forbid(unsafe_code)]
 
+mod bounds;
 pub mod connect;
 mod connection;
 mod health;
@@ -10,6 +11,7 @@ mod vitals;
 mod wire;
 mod words;
 
+pub use bounds::decode_agent_message;
 pub use connection::{Connection, MAX_MESSAGE_BYTES, fetch_reports};
 pub use report::{decode_report, encode_report};
 pub use wire::WireError;

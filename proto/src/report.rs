@@ -6,6 +6,7 @@ use lanemap_model::{
 };
 use prost::Message;
 
+use crate::bounds;
 use crate::machine::read_machine;
 use crate::v1::{self, flow, latency};
 use crate::wire::{Keyword, Result, WireError, each, known, same_keywords};
@@ -24,6 +25,7 @@ pub fn encode_report(report: &Report) -> bytes::Bytes {
 
 /// The result has passed [`Report::checked`].
 pub fn decode_report(encoded: &[u8]) -> Result<Report> {
+    bounds::check(encoded, &bounds::REPORT)?;
     v1::Report::decode(encoded)?.try_into()
 }
 
@@ -87,8 +89,9 @@ impl Base {
         self.at.0.wrapping_sub(at.0).cast_signed()
     }
 
+    /// A figure cannot be later than its report, whatever the clock did between the two.
     fn time(self, age: i64) -> Timestamp {
-        Timestamp(self.at.0.saturating_sub_signed(age))
+        Timestamp(self.at.0.saturating_sub_signed(age.max(0)))
     }
 
     fn write_transfer(self, transfer: &Transfer) -> v1::Transfer {

@@ -14,8 +14,8 @@ use lanemap_model::{Report, Timestamp};
 pub use node::{GpuStanding, Node};
 use parking_lot::RwLock;
 use tokio::sync::watch;
-pub(crate) use view::Update;
 pub use view::View;
+pub(crate) use view::{Bookmark, Update};
 
 /// What answers depend on besides the reports.
 #[derive(Debug, Clone, Default)]

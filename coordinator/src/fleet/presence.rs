@@ -1,6 +1,5 @@
 //! When a node's agent was last heard. This changes with every heartbeat, so it stays out of the store's log.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -8,33 +7,47 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 /// Shared by every version of one node.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Presence {
-    heard: Mutex<Option<Instant>>,
-    /// Heard by this coordinator since it last told the others.
-    news: AtomicBool,
+    known_since: Instant,
+    heard: Mutex<Heard>,
     changes: watch::Sender<()>,
 }
 
+#[derive(Debug, Default)]
+struct Heard {
+    here: Option<Instant>,
+    anywhere: Option<Instant>,
+}
+
 impl Presence {
+    pub fn new() -> Self {
+        Self { known_since: Instant::now(), heard: Mutex::default(), changes: watch::Sender::default() }
+    }
+
     pub fn hear(&self) {
-        *self.heard.lock() = Some(Instant::now());
-        self.news.store(true, Relaxed);
+        let now = Some(Instant::now());
+        *self.heard.lock() = Heard { here: now, anywhere: now };
     }
 
     /// Another coordinator heard it this long ago.
     pub fn hear_of(&self, ago: Duration) {
         let mut heard = self.heard.lock();
-        *heard = Instant::now().checked_sub(ago).max(*heard);
+        heard.anywhere = heard.anywhere.max(Instant::now().checked_sub(ago));
     }
 
-    /// `None` if it has not been heard since this coordinator started.
+    /// `None` if no coordinator is known to have heard it since this one started.
     pub fn silence(&self) -> Option<Duration> {
-        self.heard.lock().map(|heard| heard.elapsed())
+        self.heard.lock().anywhere.map(|heard| heard.elapsed())
     }
 
-    pub fn take_news(&self) -> Option<Duration> {
-        self.news.swap(false, Relaxed).then(|| self.silence()).flatten()
+    pub fn silence_here(&self) -> Option<Duration> {
+        self.heard.lock().here.map(|heard| heard.elapsed())
+    }
+
+    /// How long this coordinator has known of the node.
+    pub fn age(&self) -> Duration {
+        self.known_since.elapsed()
     }
 
     /// Wakes when the node has been replaced in the view, or the fleet's orders have changed.

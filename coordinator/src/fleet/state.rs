@@ -20,25 +20,22 @@ pub(crate) struct NodeState {
     /// The highest sequence stored of this agent.
     #[prost(uint64, tag = "6")]
     pub last_sequence: u64,
-    /// Bit n is set if `last_sequence - n` is stored.
     #[prost(uint64, tag = "7")]
-    pub recent_sequences: u64,
-    #[prost(uint64, tag = "8")]
     pub reports: u64,
-    #[prost(uint64, tag = "9")]
+    #[prost(uint64, tag = "8")]
     pub reported_at: u64,
-    #[prost(message, required, tag = "10")]
+    #[prost(message, required, tag = "9")]
     pub pause: Pause,
-    #[prost(message, optional, tag = "11")]
+    #[prost(message, optional, tag = "10")]
     pub probe: Option<ProbeOrder>,
-    #[prost(string, tag = "12")]
+    #[prost(string, tag = "11")]
     pub self_paused: String,
-    #[prost(string, tag = "13")]
+    #[prost(string, tag = "12")]
     pub waiting: String,
-    #[prost(message, optional, tag = "14")]
+    #[prost(message, optional, tag = "13")]
     pub conflict: Option<Conflict>,
     /// By GPU index, from heartbeats; empty if the report is the latest word.
-    #[prost(message, repeated, tag = "15")]
+    #[prost(message, repeated, tag = "14")]
     pub usage: Vec<GpuUsage>,
 }
 
@@ -60,6 +57,13 @@ pub(crate) struct Conflict {
     pub address: String,
     #[prost(uint64, tag = "3")]
     pub at: u64,
+}
+
+impl Conflict {
+    /// Seconds after which a further refusal is worth a write.
+    pub const RENEWAL: u64 = 60;
+    /// Seconds without a refusal after which the second agent is taken to be gone.
+    pub const LIFE: u64 = 300;
 }
 
 #[derive(Clone, Copy, PartialEq, prost::Message)]

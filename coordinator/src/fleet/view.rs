@@ -1,14 +1,17 @@
 //! The whole fleet at one moment.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use itertools::Itertools;
 use lanemap_model::NodeName;
+use lanemap_model::health::{Thresholds, Verdict};
 use rustc_hash::FxHashMap;
 use tonic::Status;
 
 use super::Node;
 use super::state::Pause;
+use crate::comparison::Cohorts;
 
 #[derive(Debug)]
 pub(crate) enum Update {
@@ -29,6 +32,15 @@ pub struct View {
     /// The revision at which a node was last added or removed.
     reordered_at: u64,
     pub(crate) pause: Pause,
+    paused_at: u64,
+    cohorts: Arc<Cohorts>,
+}
+
+/// Enough of a view to tell later what has changed, without keeping its nodes alive.
+#[derive(Debug, Default)]
+pub(crate) struct Bookmark {
+    revision: u64,
+    names: Arc<FxHashMap<NodeName, usize>>,
 }
 
 impl View {
@@ -57,6 +69,16 @@ impl View {
         names.iter().unique().map(|name| self.find(name)).collect()
     }
 
+    /// A node's verdict, with any warnings that come of comparing it with like nodes.
+    pub fn verdict<'a>(&self, node: &'a Node, thresholds: &Thresholds) -> Cow<'a, Verdict> {
+        let mut verdict = Cow::Borrowed(&*node.verdict);
+        let warnings = self.cohorts.compare(&node.summary, &node.map.report, thresholds);
+        if !warnings.is_empty() {
+            verdict.to_mut().extend(warnings);
+        }
+        verdict
+    }
+
     /// Rises with each change. It means nothing to another coordinator.
     pub fn revision(&self) -> u64 {
         self.revision
@@ -65,6 +87,21 @@ impl View {
     /// The positions of the nodes that changed after `revision`, or `None` if any was added or removed since.
     pub fn changed_since(&self, revision: u64) -> Option<impl Iterator<Item = usize>> {
         (self.reordered_at <= revision).then(|| self.changed_at.iter().positions(move |at| *at > revision))
+    }
+
+    pub(crate) fn bookmark(&self) -> Bookmark {
+        Bookmark { revision: self.revision, names: self.positions.clone() }
+    }
+
+    /// The nodes that are new or changed. A pause of the fleet changes them all.
+    pub(crate) fn touched_since(&self, mark: &Bookmark) -> impl Iterator<Item = &Arc<Node>> {
+        let is_touched = |at: &u64| self.paused_at.max(*at) > mark.revision;
+        self.changed_at.iter().positions(is_touched).map(|at| &self.nodes[at])
+    }
+
+    pub(crate) fn removed_since<'a>(&'a self, mark: &'a Bookmark) -> impl Iterator<Item = &'a NodeName> {
+        let names = (self.reordered_at > mark.revision).then(|| mark.names.keys());
+        names.into_iter().flatten().filter(|name| !self.positions.contains_key(*name))
     }
 
     pub(crate) fn pending(&self) -> impl Iterator<Item = &Arc<Node>> {
@@ -78,6 +115,22 @@ impl View {
 
     pub(crate) fn members(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.nodes.iter().chain(self.pending())
+    }
+
+    pub(crate) fn member_count(&self) -> usize {
+        self.nodes.len() + self.pending.len()
+    }
+
+    /// Like [`Self::select`], with nodes that have not reported, and by name.
+    pub(crate) fn select_members(&self, names: &[String]) -> Result<Vec<&Arc<Node>>, Status> {
+        if names.is_empty() {
+            return Ok(self
+                .nodes
+                .iter()
+                .merge_by(self.pending().sorted_by_key(|it| &it.name), |a, b| a.name < b.name)
+                .collect());
+        }
+        names.iter().sorted().dedup().map(|name| self.member(name).ok_or_else(|| self.not_found(name))).collect()
     }
 
     pub(crate) fn not_found(&self, name: &str) -> Status {
@@ -97,10 +150,16 @@ impl View {
                 Update::Node(node) if node.state.reports > 0 => {
                     if let Some(at) = self.position(node.name.as_str()) {
                         self.changed_at[at] = self.revision;
+                        if !Arc::ptr_eq(&self.nodes[at].summary, &node.summary) {
+                            let cohorts = Arc::make_mut(&mut self.cohorts);
+                            cohorts.remove(&self.nodes[at].summary);
+                            cohorts.add(&node.summary);
+                        }
                         replaced.push(std::mem::replace(&mut self.nodes[at], node));
                     } else {
                         replaced.extend(self.take_pending(&node.name));
                         Arc::make_mut(&mut self.positions).insert(node.name.clone(), self.nodes.len());
+                        Arc::make_mut(&mut self.cohorts).add(&node.summary);
                         self.nodes.push(node);
                         self.changed_at.push(self.revision);
                         reordered = true;
@@ -115,7 +174,7 @@ impl View {
                     replaced.extend(self.take_pending(&name));
                 }
                 Update::Pause(pause) => {
-                    self.pause = pause;
+                    (self.pause, self.paused_at) = (pause, self.revision);
                     replaced.extend(self.members().cloned());
                 }
             }
@@ -135,6 +194,7 @@ impl View {
         let Some(at) = self.position(name.as_str()) else { return false };
         let positions = Arc::make_mut(&mut self.positions);
         positions.remove(name);
+        Arc::make_mut(&mut self.cohorts).remove(&self.nodes[at].summary);
         replaced.push(self.nodes.swap_remove(at));
         self.changed_at.swap_remove(at);
         if let Some(moved) = self.nodes.get(at) {
@@ -154,7 +214,7 @@ impl View {
         let mut nodes: Vec<_> = self.nodes.drain(..).map(Some).collect();
         self.nodes.extend(order.iter().filter_map(|from| nodes[*from].take()));
         Arc::make_mut(&mut self.positions).values_mut().for_each(|at| *at = moved_to[*at]);
-        self.changed_at.fill(self.revision);
+        self.changed_at = order.iter().map(|from| self.changed_at[*from]).collect();
         self.reordered_at = self.revision;
     }
 }

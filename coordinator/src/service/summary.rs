@@ -1,40 +1,28 @@
 //! A node in one line.
 
 use itertools::Itertools;
-use lanemap_model::Timestamp;
 use lanemap_model::health::Severity;
-use lanemap_proto::v1::{ListNodesResponse, NodeHealth, NodeSummary};
+use lanemap_proto::v1::{ListNodesResponse, NodeSummary};
 use tonic::Status;
 
 use crate::fleet::{Fleet, Node, View};
 
 pub fn list(fleet: &Fleet, names: &[String]) -> Result<ListNodesResponse, Status> {
-    let (view, now) = (fleet.view(), fleet.now());
-    let members: Vec<_> = if names.is_empty() {
-        view.nodes().iter().chain(view.pending().sorted_by_key(|node| &node.name)).collect()
-    } else {
-        let names = names.iter().sorted().dedup();
-        names.map(|name| view.member(name).ok_or_else(|| view.not_found(name))).try_collect()?
-    };
-    let (nodes, pending) = members.iter().map(|node| summarise(&view, node, now)).partition(|node| node.reports > 0);
+    let view = fleet.view();
+    let summaries = view.select_members(names)?.into_iter().map(|node| summarise(fleet, &view, node));
+    let (nodes, pending) = summaries.partition(|node| node.reports > 0);
     Ok(ListNodesResponse { nodes, pending, paused: view.pause.reason.clone() })
 }
 
-pub fn summarise(view: &View, node: &Node, now: Timestamp) -> NodeSummary {
+pub fn summarise(fleet: &Fleet, view: &View, node: &Node) -> NodeSummary {
     let (report, state) = (&node.map.report, &node.state);
     let reported = state.reports > 0;
-    let worst = node.verdict.findings.first().filter(|finding| finding.severity > Severity::Info);
-    let health = match worst.map(|finding| finding.severity) {
-        _ if !reported => NodeHealth::Unknown,
-        Some(Severity::Fail) => NodeHealth::Fail,
-        Some(_) => NodeHealth::Warn,
-        None => NodeHealth::Ok,
-    };
+    let verdict = view.verdict(node, &fleet.settings.thresholds);
+    let worst = verdict.findings.first().filter(|finding| finding.severity > Severity::Info);
     let given = |text: &String| (!text.is_empty()).then(|| text.clone());
-    let heard_at = node.presence.silence().map(|silence| now.0.saturating_sub(silence.as_secs()));
     NodeSummary {
         name: node.name.to_string(),
-        health: health.into(),
+        status: verdict.status.to_string(),
         stale: node.stale,
         gpus: node.gpus.len() as u32,
         failed_gpus: node.gpus.iter().filter(|gpu| gpu.failure.is_some()).count() as u32,
@@ -46,9 +34,9 @@ pub fn summarise(view: &View, node: &Node, now: Timestamp) -> NodeSummary {
         worst_finding: worst.map(|finding| finding.message.clone()),
         reports: state.reports,
         reported_at: reported.then_some(state.reported_at),
-        seen_at: heard_at.max(Some(state.seen_at)).filter(|at| *at > 0),
+        seen_at: Some(node.seen_at(fleet.now())).filter(|at| *at > 0),
         agent_version: given(&state.agent_version),
-        paused: state.pause.reason.clone().or_else(|| given(&state.self_paused)).or_else(|| view.pause.reason.clone()),
+        paused: node.pause_reason().or(view.pause.reason.as_ref()).cloned(),
         probe_order: state.probe.map(|order| order.id),
         waiting: given(&state.waiting),
         conflict: state

@@ -1,0 +1,133 @@
+//! `lanemap nodes`.
+
+use std::time::{Duration, SystemTime};
+
+use lanemap_model::Timestamp;
+use lanemap_proto::v1::{Change, ListNodesRequest, ListNodesResponse, NodeSummary, RemoveRequest, WatchRequest};
+
+use super::{Selection, listed};
+use crate::commands::block_on;
+use crate::failure::{Failure, Result};
+use crate::output::{self, FAIL, Format, Table, WARN, paint, wrap};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Forget the nodes named, with their history and their certificates
+    #[arg(long, conflicts_with = "watch")]
+    remove: bool,
+    /// Go on printing each node when it changes
+    #[arg(long)]
+    watch: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Args {
+    pub fn run(self) -> Result {
+        let (mut fleet, nodes) = (self.selection.connection()?.fleet(), self.selection.names());
+        block_on(async {
+            if self.remove {
+                let done = fleet.remove(RemoveRequest { nodes }).await?.into_inner();
+                return self.format.print(&done, |done| format!("Removed {}.\n", listed(&done.nodes)));
+            }
+            if !self.watch {
+                return self.format.print(fleet.list_nodes(ListNodesRequest { nodes }).await?.get_ref(), render);
+            }
+            let mut changes = fleet.watch(WatchRequest { nodes }).await?.into_inner();
+            while let Some(change) = changes.message().await? {
+                let json = || serde_json::to_string(&change).map(|line| line + "\n").map_err(Failure::unavailable);
+                output::print(&if self.format.json { json()? } else { render_change(&change) })?;
+            }
+            Err(Failure::unavailable("the coordinator ended the stream"))
+        })
+    }
+}
+
+fn render(fleet: &ListNodesResponse) -> String {
+    let ListNodesResponse { nodes, pending, paused } = fleet;
+    let now = SystemTime::now().into();
+    let mut table = Table::new(["NODE", "STATUS", ">GPUS", ">BUSY", "MODEL", "DRIVER", ">REPORT", ">SEEN"]);
+    let mut notes = String::new();
+    for node in nodes.iter().chain(pending) {
+        table.row([
+            node.name.clone(),
+            status(node),
+            node.gpus.to_string(),
+            node.busy_gpus.to_string(),
+            if let [only] = &node.models[..] { only.clone() } else { format!("{} models", node.models.len()) },
+            node.driver_version.clone().unwrap_or_else(|| "-".into()),
+            ago(node.reported_at, now),
+            ago(node.seen_at, now),
+        ]);
+        notes.extend(remarks(node, paused.as_ref()).map(|remark| wrap(&format!("{}: ", node.name), &remark)));
+    }
+    let count = |is_it: fn(&NodeSummary) -> bool| nodes.iter().filter(|node| is_it(node)).count();
+    let gpus: u32 = nodes.iter().map(|node| node.gpus).sum();
+    let mut totals = format!(
+        "Nodes: {}, of which {} fail, {} warn and {} are stale. GPUs: {gpus}.",
+        nodes.len(),
+        count(|node| node.status == "fail"),
+        count(|node| node.status == "warn"),
+        count(|node| node.stale),
+    );
+    if let simulated @ 1.. = count(|node| node.origin.as_deref() == Some("simulated")) {
+        totals += &format!(" Simulated nodes: {simulated}.");
+    }
+    if nodes.is_empty() && pending.is_empty() {
+        totals = "No agent has reported yet. Start one with `lanemap agent --coordinator URL`.".into();
+    }
+    let sections = [
+        if nodes.is_empty() && pending.is_empty() { String::new() } else { table.to_string() },
+        notes,
+        paused.iter().map(|reason| wrap("", &format!("The whole fleet is paused: {reason}"))).collect(),
+        wrap("", &totals),
+    ];
+    itertools::join(sections.iter().filter(|section| !section.is_empty()), "\n")
+}
+
+fn render_change(change: &Change) -> String {
+    let now = Timestamp::from(SystemTime::now());
+    let updated = change.nodes.iter().map(|node| {
+        let remarks: String = remarks(node, None).map(|remark| format!("; {remark}")).collect();
+        format!("{now}  {}  {}, {} of {} GPUs busy{remarks}\n", node.name, status(node), node.busy_gpus, node.gpus)
+    });
+    change.removed.iter().map(|name| format!("{now}  {name}  removed\n")).chain(updated).collect()
+}
+
+fn status(node: &NodeSummary) -> String {
+    match (node.status.as_str(), node.stale) {
+        _ if node.reports == 0 => "no report".into(),
+        ("fail", true) => paint(FAIL, "fail, stale"),
+        (_, true) => paint(WARN, "stale"),
+        (word, false) => painted_status(word),
+    }
+}
+
+pub(super) fn painted_status(word: &str) -> String {
+    match word {
+        "fail" => paint(FAIL, word),
+        "warn" => paint(WARN, word),
+        _ => word.into(),
+    }
+}
+
+/// `fleet_pause` is said once for all, so not here.
+fn remarks(node: &NodeSummary, fleet_pause: Option<&String>) -> impl Iterator<Item = String> {
+    let paused = node.paused.as_ref().filter(|reason| Some(*reason) != fleet_pause);
+    let probe = match (&node.waiting, node.probe_order) {
+        (Some(reason), _) => Some(format!("a probe is waiting: {reason}")),
+        (None, order) => order.map(|_| "a probe is ordered".into()),
+    };
+    [node.worst_finding.clone(), node.conflict.clone(), paused.map(|reason| format!("paused: {reason}")), probe]
+        .into_iter()
+        .flatten()
+}
+
+/// In its largest unit.
+fn ago(then: Option<u64>, now: Timestamp) -> String {
+    let Some(then) = then else { return "-".into() };
+    let time: Duration = now.since(Timestamp(then));
+    format!("{} ago", humantime::format_duration(time).to_string().split(' ').next().unwrap_or_default())
+}

@@ -1,0 +1,147 @@
+//! `lanemap probe`, `pause`, `resume` and `clear`.
+
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use itertools::Itertools;
+use lanemap_proto::Connection;
+use lanemap_proto::v1::{ClearRequest, Level, ListNodesRequest, PauseRequest, ProbeRequest, ResumeRequest};
+use tokio::time::{Instant, sleep};
+
+use super::{Selection, listed};
+use crate::commands::block_on;
+use crate::failure::{Failure, Result};
+use crate::output::{Format, wrap};
+
+#[derive(Debug, clap::Args)]
+struct Targets {
+    #[command(flatten)]
+    selection: Selection,
+    /// The whole fleet
+    #[arg(long, conflicts_with_all = ["names", "node"])]
+    all: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Targets {
+    /// The nodes, and whether the whole fleet is meant. Naming none means that only for an order that can do no harm.
+    fn resolve(&self, is_harmless: bool) -> Result<(Vec<String>, bool)> {
+        let names = self.selection.names();
+        let all = names.is_empty();
+        if all && !self.all && !is_harmless {
+            return Err(Failure::usage("name the nodes, or give --all for the whole fleet"));
+        }
+        Ok((names, all))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Probe {
+    #[command(flatten)]
+    targets: Targets,
+    #[arg(long, default_value = "standard")]
+    #[arg(value_parser = PossibleValuesParser::new(["quick", "standard", "full"]).map(level))]
+    level: Level,
+    /// Probe even where a job may be running
+    #[arg(long)]
+    force: bool,
+    /// Return only when the probes are done, or with exit 3 after this long
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "10m")]
+    #[arg(value_parser = humantime::parse_duration)]
+    wait: Option<Duration>,
+}
+
+fn level(word: String) -> Level {
+    Level::from_str_name(&format!("LEVEL_{}", word.to_uppercase())).unwrap_or_default()
+}
+
+impl Probe {
+    pub fn run(self) -> Result {
+        let (connection, (nodes, all)) = (self.targets.selection.connection()?, self.targets.resolve(!self.force)?);
+        block_on(async {
+            let request = ProbeRequest { nodes, all, level: self.level.into(), force: self.force };
+            let done = connection.fleet().probe(request).await?.into_inner();
+            if done.nodes.is_empty() {
+                return Err(Failure::unmet("no node can take a probe: see `lanemap nodes`"));
+            }
+            let text = match self.wait {
+                Some(patience) => {
+                    wait_for(&connection, done.nodes.clone(), patience).await?;
+                    format!("The probes of {} are over. `lanemap check` has the verdict.", listed(&done.nodes))
+                }
+                None if self.force => format!("Ordered a probe of {}.", listed(&done.nodes)),
+                None => format!("Ordered a probe of {}, to run once idle.", listed(&done.nodes)),
+            };
+            self.targets.format.print(&done, |_| wrap("", &text))
+        })
+    }
+}
+
+async fn wait_for(connection: &Connection, mut nodes: Vec<String>, patience: Duration) -> Result {
+    let started = Instant::now();
+    loop {
+        let fleet = connection.fleet().list_nodes(ListNodesRequest { nodes }).await?.into_inner();
+        let unfinished = fleet.nodes.into_iter().chain(fleet.pending).filter(|node| node.probe_order.is_some());
+        let unfinished = unfinished.collect_vec();
+        nodes = unfinished.iter().map(|node| node.name.clone()).collect();
+        let Some(first) = unfinished.first() else { return Ok(()) };
+        if started.elapsed() >= patience {
+            let why = if first.stale { Some("its agent is silent") } else { first.waiting.as_deref() };
+            let why = why.map(|reason| format!(" ({}: {reason})", first.name)).unwrap_or_default();
+            return Err(Failure::unavailable(format!("still waiting for {}{why}; the order stands", listed(&nodes))));
+        }
+        sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(1))).await;
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Pause {
+    #[command(flatten)]
+    targets: Targets,
+    /// Shown by `lanemap nodes`
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+impl Pause {
+    pub fn run(self) -> Result {
+        let (connection, (nodes, all)) = (self.targets.selection.connection()?, self.targets.resolve(true)?);
+        let request = PauseRequest { nodes, all, reason: self.reason.unwrap_or_default() };
+        let done = block_on(async { Ok(connection.fleet().pause(request).await?.into_inner()) })?;
+        self.targets.format.print(&done, |done| format!("Paused {}.\n", whom(all, &done.nodes)))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Resume {
+    #[command(flatten)]
+    targets: Targets,
+}
+
+impl Resume {
+    pub fn run(self) -> Result {
+        let (connection, (nodes, all)) = (self.targets.selection.connection()?, self.targets.resolve(true)?);
+        let done = block_on(async { Ok(connection.fleet().resume(ResumeRequest { nodes, all }).await?.into_inner()) })?;
+        self.targets.format.print(&done, |done| format!("Resumed {}.\n", whom(all, &done.nodes)))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Clear {
+    #[command(flatten)]
+    targets: Targets,
+}
+
+impl Clear {
+    pub fn run(self) -> Result {
+        let (connection, (nodes, all)) = (self.targets.selection.connection()?, self.targets.resolve(false)?);
+        let done = block_on(async { Ok(connection.fleet().clear(ClearRequest { nodes, all }).await?.into_inner()) })?;
+        let caveat = "What a node's latest report shows stands until `lanemap probe` shows otherwise.";
+        self.targets.format.print(&done, |done| wrap("", &format!("Cleared {}. {caveat}", whom(all, &done.nodes))))
+    }
+}
+
+fn whom(all: bool, nodes: &[String]) -> String {
+    if all { "the whole fleet".into() } else { listed(nodes) }
+}

@@ -1,0 +1,81 @@
+//! Gauges that are counted from the view at each scrape.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+use lanemap_model::health::{Severity, Status};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use strum::VariantArray;
+
+use super::{Labels, registered};
+use crate::fleet::{GpuStanding, Node};
+use crate::server::Context;
+
+/// The most nodes that get a series of their own, worst first.
+const NAMED_NODES: usize = 100;
+
+pub fn take(context: &Context) -> Registry {
+    let fleet = &context.ledger.fleet;
+    let (view, now) = (fleet.view(), fleet.now());
+    let nodes = view.nodes();
+    let mut registry = Registry::with_prefix("lanemap");
+
+    let count = |is_it: &dyn Fn(&Node) -> bool| nodes.iter().filter(|node| is_it(node)).count();
+    let is_paused = |node: &Node| node.state.pause.reason.is_some() || view.pause.reason.is_some();
+    let oldest = nodes.iter().filter(|node| !node.stale).map(|node| node.age(now).as_secs()).max();
+    for (name, help, value) in [
+        ("stale_nodes", "Nodes whose agents have gone silent", count(&|node| node.stale)),
+        ("paused_nodes", "Nodes that an operator has paused", count(&is_paused)),
+        ("self_paused_nodes", "Nodes that paused themselves", count(&|node| !node.state.self_paused.is_empty())),
+        ("contested_nodes", "Nodes whose name a second agent claims", count(&|node| node.state.conflict.is_some())),
+        ("pending_nodes", "Nodes with an agent and no report", view.pending().count()),
+        ("oldest_report_age_seconds", "Among nodes that are not stale", oldest.unwrap_or(0) as usize),
+        ("store_up", "1 while the store can be read and written", context.ledger.condition().borrow().is_good().into()),
+    ] {
+        registered(&mut registry, name, help, <Gauge>::default()).set(value as i64);
+    }
+
+    let verdicts: Vec<_> = nodes.iter().map(|node| (node, view.verdict(node, &fleet.settings.thresholds))).collect();
+    let statuses = verdicts.iter().map(|(_, verdict)| verdict.status).counts();
+    let by_status = Status::VARIANTS.iter().map(|it| ([("status", it.to_string())], *statuses.get(it).unwrap_or(&0)));
+    family(&mut registry, "nodes", "Nodes by their verdict", by_status);
+
+    let states = nodes.iter().flat_map(|node| node.gpus.iter().map(|gpu| gpu_state(node, gpu))).counts();
+    let by_state = GPU_STATES.map(|state| ([("state", state.to_owned())], *states.get(state).unwrap_or(&0)));
+    family(&mut registry, "gpus", "GPUs by whether a job could have them", by_state);
+
+    let findings = verdicts.iter().flat_map(|(_, verdict)| &verdict.findings).map(|it| (it.severity, it.rule)).counts();
+    let by_rule = findings
+        .into_iter()
+        .map(|((severity, rule), count)| ([("severity", severity.to_string()), ("rule", rule.to_string())], count));
+    family(&mut registry, "findings", "Current findings", by_rule);
+
+    let worst = verdicts.iter().filter_map(|(node, verdict)| Some((node, verdict.findings.first()?)));
+    let worst = worst.filter(|(_, finding)| finding.severity > Severity::Info);
+    let named = worst.sorted_by_key(|(_, it)| Reverse(it.severity)).take(NAMED_NODES).map(|(node, it)| {
+        ([("node", node.name.to_string()), ("severity", it.severity.to_string()), ("rule", it.rule.to_string())], 1)
+    });
+    family(&mut registry, "node_worst_finding", "The worst finding of each of the 100 worst nodes", named);
+    registry
+}
+
+const GPU_STATES: [&str; 4] = ["failed", "stale", "busy", "free"];
+
+fn gpu_state(node: &Node, gpu: &GpuStanding) -> &'static str {
+    let first_that_holds = [gpu.failure.is_some(), node.stale, gpu.busy].iter().take_while(|holds| !**holds).count();
+    GPU_STATES[first_that_holds]
+}
+
+fn family<const N: usize>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    series: impl IntoIterator<Item = (Labels<N>, usize)>,
+) {
+    let family = registered(registry, name, help, Family::<Labels<N>, Gauge>::default());
+    for (labels, value) in series {
+        family.get_or_create(&labels).set(value as i64);
+    }
+}

@@ -1,0 +1,54 @@
+//! Whether to send this coordinator work, for load balancers and kubelets.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::routing::get;
+use http::StatusCode;
+use tonic::service::Routes;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+use super::Context;
+
+/// How often the gRPC health service is brought up to date.
+const REFRESH: Duration = Duration::from_millis(200);
+
+/// Adds `/healthz`, `/readyz` and `grpc.health.v1`.
+pub async fn add(routes: Routes, context: &Arc<Context>) -> Routes {
+    let (reporter, service) = tonic_health::server::health_reporter();
+    publish(&reporter, context).await;
+    let shared = context.clone();
+    context.tasks.spawn(async move {
+        while !shared.stopping.is_cancelled() {
+            shared.stopping.run_until_cancelled(tokio::time::sleep(REFRESH)).await;
+            publish(&reporter, &shared).await;
+        }
+    });
+    let plain = axum::Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready));
+    Routes::from(routes.add_service(service).into_axum_router().merge(plain.with_state(context.clone())))
+}
+
+fn answers_queries(context: &Context) -> bool {
+    !context.stopping.is_cancelled() && !context.is_out_of_touch()
+}
+
+async fn ready(State(context): State<Arc<Context>>) -> (StatusCode, &'static str) {
+    if answers_queries(&context) {
+        (StatusCode::OK, "ready\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
+    }
+}
+
+async fn publish(reporter: &HealthReporter, context: &Context) {
+    let answers = answers_queries(context);
+    let stores = answers && context.ledger.condition().borrow().is_good();
+    for (service, is_serving) in
+        [("", answers), ("lanemap.v1.Fleet", answers), ("lanemap.v1.Hints", answers), ("lanemap.v1.Agents", stores)]
+    {
+        let status = if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing };
+        reporter.set_service_status(service, status).await;
+    }
+}

@@ -1,0 +1,108 @@
+//! The `Fleet` service.
+
+use std::sync::Arc;
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use lanemap_model::NodeMap;
+use lanemap_proto::v1::{self, OrderResponse};
+use tonic::{Request, Response, Status};
+
+use super::{history, orders, summary, watch};
+use crate::access::Caller;
+use crate::comparison::{self, Checked};
+use crate::fleet::Fleet;
+use crate::server::Context;
+
+#[derive(Clone)]
+pub(crate) struct FleetService {
+    pub(super) fleet: Arc<Fleet>,
+    /// `None` in an embedded coordinator.
+    pub(super) server: Option<Arc<Context>>,
+}
+
+type Answer<T> = Result<Response<T>, Status>;
+
+impl FleetService {
+    pub fn maps(&self, names: &[String]) -> Result<Vec<Arc<NodeMap>>, Status> {
+        Ok(self.fleet.view().select(names)?.iter().map(|node| node.map.clone()).collect())
+    }
+
+    fn server(&self) -> Result<&Arc<Context>, Status> {
+        self.server.as_ref().ok_or_else(|| Status::invalid_argument("this needs a coordinator: give --coordinator URL"))
+    }
+
+    /// Carries out an operator's order, and logs who gave it.
+    async fn order<'a, T, F>(
+        &'a self,
+        what: &str,
+        request: Request<T>,
+        obey: fn(&'a Context, T) -> F,
+    ) -> Answer<OrderResponse>
+    where
+        F: Future<Output = Result<OrderResponse, Status>>,
+    {
+        let (server, caller) = (self.server()?, Caller::of(request.extensions()).clone());
+        caller.may_operate()?;
+        server.ledger.catch_up().await?;
+        let done = obey(server, request.into_inner()).await?;
+        match &done.nodes[..] {
+            nodes @ ([_] | [_, _] | [_, _, _]) => tracing::info!("{caller} ordered {what} for {}", nodes.join(", ")),
+            nodes => tracing::info!("{caller} ordered {what} for {} nodes", nodes.len()),
+        }
+        Ok(Response::new(done))
+    }
+}
+
+#[tonic::async_trait]
+impl v1::fleet_server::Fleet for FleetService {
+    type GetReportsStream = BoxStream<'static, Result<v1::Report, Status>>;
+    type WatchStream = BoxStream<'static, Result<v1::Change, Status>>;
+
+    async fn list_nodes(&self, request: Request<v1::ListNodesRequest>) -> Answer<v1::ListNodesResponse> {
+        summary::list(&self.fleet, &request.get_ref().nodes).map(Response::new)
+    }
+
+    async fn get_reports(&self, request: Request<v1::GetReportsRequest>) -> Answer<Self::GetReportsStream> {
+        let maps = self.maps(&request.get_ref().nodes)?;
+        Ok(Response::new(stream::iter(maps).map(|map| Ok((&map.report).into())).boxed()))
+    }
+
+    async fn check(&self, request: Request<v1::CheckRequest>) -> Answer<v1::CheckResponse> {
+        let (view, now, thresholds) = (self.fleet.view(), self.fleet.now(), &self.fleet.settings.thresholds);
+        let checked = view.select(&request.get_ref().nodes)?.into_iter().map(|node| Checked {
+            map: &node.map,
+            verdict: view.verdict(node, thresholds),
+            age: node.age(now),
+            stale: node.stale,
+        });
+        comparison::check(request.get_ref(), checked, thresholds).map(Response::new)
+    }
+
+    async fn history(&self, request: Request<v1::HistoryRequest>) -> Answer<v1::HistoryResponse> {
+        history::history(&self.server()?.ledger, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn watch(&self, request: Request<v1::WatchRequest>) -> Answer<Self::WatchStream> {
+        watch::changes(self.server()?, request.into_inner().nodes).map(Response::new)
+    }
+
+    async fn probe(&self, request: Request<v1::ProbeRequest>) -> Answer<OrderResponse> {
+        self.order("a probe", request, orders::probe).await
+    }
+
+    async fn pause(&self, request: Request<v1::PauseRequest>) -> Answer<OrderResponse> {
+        self.order("a pause", request, orders::pause).await
+    }
+
+    async fn resume(&self, request: Request<v1::ResumeRequest>) -> Answer<OrderResponse> {
+        self.order("the end of a pause", request, orders::resume).await
+    }
+
+    async fn clear(&self, request: Request<v1::ClearRequest>) -> Answer<OrderResponse> {
+        self.order("failures cleared", request, orders::clear).await
+    }
+
+    async fn remove(&self, request: Request<v1::RemoveRequest>) -> Answer<OrderResponse> {
+        self.order("removal", request, orders::remove).await
+    }
+}

@@ -1,0 +1,29 @@
+//! A node's past.
+
+use lanemap_proto::v1::{HistoryRequest, HistoryResponse, PastReport};
+use tonic::Status;
+
+use crate::comparison::{Summary, changes};
+use crate::ledger::Ledger;
+
+pub async fn history(ledger: &Ledger, request: HistoryRequest) -> Result<HistoryResponse, Status> {
+    let name = ledger.fleet.view().find(&request.node)?.name.clone();
+    let mut reports = Vec::new();
+    let mut earlier: Option<Summary> = None;
+    for past in ledger.store.past_reports(&name).await? {
+        let summary = Summary::from_bytes(&past.summary).map_err(|error| Status::data_loss(error.to_string()))?;
+        reports.push(PastReport {
+            at: past.at.0,
+            simulated: past.simulated,
+            status: summary.status().to_string(),
+            driver_version: summary.driver_version.clone(),
+            failures: summary.failures.clone(),
+            changes: earlier.iter().flat_map(|earlier| changes(earlier, &summary)).collect(),
+        });
+        earlier = Some(summary);
+    }
+    if request.limit > 0 {
+        reports.drain(..reports.len().saturating_sub(request.limit as usize));
+    }
+    Ok(HistoryResponse { node: name.to_string(), reports })
+}

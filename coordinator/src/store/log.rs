@@ -1,0 +1,136 @@
+//! The log of what has happened to nodes.
+
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use lanemap_model::Timestamp;
+use sqlx::any::AnyArguments;
+use sqlx::query::Query;
+use sqlx::{Any, AnyConnection, AssertSqlSafe};
+
+use super::{Result, in_time};
+
+/// The most rows in one statement.
+const ROWS: usize = 64;
+
+/// A commit's number.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position(pub i64);
+
+impl Position {
+    pub fn previous(self) -> Self {
+        Self(self.0 - 1)
+    }
+}
+
+/// The last word on one name.
+#[derive(Debug, Default)]
+pub struct Entry {
+    pub name: String,
+    pub removed: bool,
+    pub state: Vec<u8>,
+    pub health: Vec<u8>,
+    /// The node's map, if that has changed.
+    pub map: Option<Vec<u8>>,
+    /// Written with the entry, and never read back with it.
+    pub past: Option<PastReport>,
+}
+
+/// What history keeps of one report.
+#[derive(Debug)]
+pub struct PastReport {
+    pub agent: String,
+    pub sequence: u64,
+    pub at: Timestamp,
+    pub simulated: bool,
+    pub summary: Vec<u8>,
+}
+
+pub async fn head(connection: &mut AnyConnection) -> Result<Position> {
+    in_time(sqlx::query_scalar("SELECT seq FROM log_head").fetch_one(connection)).await.map(Position)
+}
+
+/// All from one snapshot, which may be later than the last [`head`].
+pub fn entries_after(connection: &mut AnyConnection, position: Position) -> impl Stream<Item = Result<Entry>> {
+    let query = "SELECT n.name, n.removed_at, n.state, n.health, m.report FROM nodes n \
+                 LEFT JOIN maps m ON m.name = n.name AND m.seq > $1 WHERE n.seq > $1";
+    let rows = sqlx::query_as::<_, (String, i64, Vec<u8>, Vec<u8>, Option<Vec<u8>>)>(query);
+    let rows = stream::try_unfold(rows.bind(position.0).fetch(connection), |mut rows| async {
+        Ok(in_time(rows.try_next()).await?.map(|row| (row, rows)))
+    });
+    rows.map_ok(|(name, removed_at, state, health, map)| Entry {
+        name,
+        removed: removed_at != 0,
+        state,
+        health,
+        map,
+        past: None,
+    })
+    .boxed()
+}
+
+/// Starts a commit, and waits for any other coordinator's to end. After an error, drop the connection.
+pub async fn begin(connection: &mut AnyConnection) -> Result<Position> {
+    in_time(sqlx::raw_sql("BEGIN").execute(&mut *connection)).await?;
+    let raise = sqlx::query_scalar("UPDATE log_head SET seq = seq + 1 RETURNING seq").fetch_all(connection);
+    Ok(Position(in_time(raise).await?.pop().ok_or(sqlx::Error::RowNotFound)?))
+}
+
+/// Returns once the entries, which must have distinct names, are on disk.
+pub async fn commit(connection: &mut AnyConnection, at: Position, now: Timestamp, entries: &[&Entry]) -> Result<()> {
+    let removed: Vec<_> = entries.iter().filter(|entry| entry.removed).collect();
+    for table in ["maps", "history"] {
+        let sql = format!("DELETE FROM {table} WHERE name IN (VALUES {{rows}})");
+        for_rows(connection, &sql, 1, &removed, |query, entry| query.bind(entry.name.as_str())).await?;
+    }
+
+    let sql = "INSERT INTO nodes (name, seq, removed_at, state, health) VALUES {rows} ON CONFLICT (name) DO UPDATE \
+               SET seq = excluded.seq, removed_at = excluded.removed_at, state = excluded.state, health = excluded.health";
+    for_rows(connection, sql, 5, entries, |query, entry| {
+        let removed_at = if entry.removed { now.0.max(1).cast_signed() } else { 0 };
+        query.bind(entry.name.as_str()).bind(at.0).bind(removed_at).bind(&entry.state[..]).bind(&entry.health[..])
+    })
+    .await?;
+
+    let maps: Vec<_> = entries.iter().filter_map(|entry| Some((entry.name.as_str(), entry.map.as_deref()?))).collect();
+    let sql = "INSERT INTO maps (name, seq, report) VALUES {rows} \
+               ON CONFLICT (name) DO UPDATE SET seq = excluded.seq, report = excluded.report";
+    for_rows(connection, sql, 3, &maps, |query, (name, map)| query.bind(*name).bind(at.0).bind(*map)).await?;
+
+    let past: Vec<_> = entries.iter().filter_map(|entry| Some((entry.name.as_str(), entry.past.as_ref()?))).collect();
+    let sql = "INSERT INTO history (name, sequence, agent, seq, at, simulated, summary) VALUES {rows} \
+               ON CONFLICT DO NOTHING";
+    for_rows(connection, sql, 7, &past, |query, (name, past)| {
+        let query = query.bind(*name).bind(past.sequence.cast_signed()).bind(past.agent.as_str());
+        query.bind(at.0).bind(past.at.0.cast_signed()).bind(i64::from(past.simulated)).bind(&past.summary[..])
+    })
+    .await?;
+
+    in_time(sqlx::raw_sql("COMMIT").execute(connection)).await.map(drop)
+}
+
+/// Followers have long since seen these removals.
+pub async fn forget_removals(connection: &mut AnyConnection, before: Timestamp) -> Result<()> {
+    let query = sqlx::query("DELETE FROM nodes WHERE removed_at <> 0 AND removed_at < $1");
+    in_time(query.bind(before.0.cast_signed()).execute(connection)).await.map(drop)
+}
+
+type Statement = Query<'static, Any, AnyArguments>;
+
+/// Runs `sql` with `{rows}` standing for many rows at once, which saves a round trip for each. The counts are powers
+/// of two, so that few statements are ever prepared.
+async fn for_rows<T>(
+    connection: &mut AnyConnection,
+    sql: &str,
+    columns: usize,
+    mut rows: &[T],
+    bind: impl Fn(Statement, &T) -> Statement,
+) -> Result<()> {
+    while let Some(power) = rows.len().min(ROWS).checked_ilog2() {
+        let (now, later) = rows.split_at(1 << power);
+        let row = |row| format!("({})", (1..=columns).map(|column| format!("${}", row * columns + column)).join(","));
+        let statement = sqlx::query(AssertSqlSafe(sql.replace("{rows}", &(0..now.len()).map(row).join(","))));
+        in_time(now.iter().fold(statement, &bind).execute(&mut *connection)).await?;
+        rows = later;
+    }
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! Durable storage, in SQLite or PostgreSQL, through one set of queries.
+
+pub(crate) mod history;
+mod location;
+pub(crate) mod log;
+pub(crate) mod roll_call;
+mod schema;
+
+use std::path::Path;
+use std::time::Duration;
+
+pub use location::Location;
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::migrate::MigrateError;
+use sqlx::pool::PoolConnection;
+use sqlx::{Any, AnyConnection, AnyPool, ConnectOptions};
+use url::Url;
+
+/// A store that takes longer than this over one step counts as away.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// `FULL` syncs the write-ahead log at every commit, and `fullfsync` makes that true on macOS.
+const SQLITE_SESSION: &str = "
+    PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+    PRAGMA wal_autocheckpoint = 4096; PRAGMA journal_size_limit = 67108864; PRAGMA cache_size = -16384";
+
+/// A coordinator that is cut off in mid-commit must not keep the log locked. And a server that is set to answer before
+/// it syncs would make acknowledgements false.
+const POSTGRES_SESSION: &str = "
+    SET idle_in_transaction_session_timeout = '5s'; SET tcp_user_timeout = '10s'; SET lock_timeout = '8s';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(transparent)]
+    Database(#[from] sqlx::Error),
+    #[error("it is at version {0}, which a later release of Lanemap wrote; upgrade this coordinator")]
+    TooNew(i64),
+    #[error(transparent)]
+    Migration(MigrateError),
+    #[error("the record of {0} cannot be read: {1}")]
+    Damaged(String, String),
+    #[error("no answer within {PATIENCE:?}")]
+    Silent,
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
+impl StoreError {
+    /// Whether trying again could not help.
+    pub fn is_permanent(&self) -> bool {
+        matches!(self, Self::TooNew(_) | Self::Migration(_) | Self::Damaged(..) | Self::Io(_))
+    }
+}
+
+impl From<&StoreError> for tonic::Status {
+    fn from(error: &StoreError) -> Self {
+        Self::unavailable(format!("the coordinator cannot use its store: {error}"))
+    }
+}
+
+impl From<StoreError> for tonic::Status {
+    fn from(error: StoreError) -> Self {
+        (&error).into()
+    }
+}
+
+pub(crate) type Result<T> = std::result::Result<T, StoreError>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Store {
+    pub pool: AnyPool,
+    /// How often to look for other coordinators' commits.
+    pub poll: Duration,
+}
+
+impl Store {
+    /// Creates the tables, or brings them up to date.
+    pub async fn open(location: &Location) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let (url, session, bytes, poll) = match location {
+            Location::Sqlite(path) => (sqlite_url(path)?, SQLITE_SESSION, "BLOB", Duration::from_millis(250)),
+            Location::Postgres(url) => (url.clone(), POSTGRES_SESSION, "BYTEA", Duration::from_millis(25)),
+        };
+        let options = AnyConnectOptions::from_url(&url)?.disable_statement_logging();
+        // The pool would retry a refused connection until its deadline, and then not say why.
+        let mut first = in_time(options.connect()).await?;
+        sqlx::raw_sql(session).execute(&mut first).await?;
+        schema::migrator(bytes).run_direct(None, &mut first, false).await.map_err(|error| match error {
+            MigrateError::VersionMissing(version) => StoreError::TooNew(version),
+            other => StoreError::Migration(other),
+        })?;
+        let pool = AnyPoolOptions::new().max_connections(8).acquire_timeout(PATIENCE / 2).after_connect(
+            move |connection, _| Box::pin(async move { sqlx::raw_sql(session).execute(connection).await.map(drop) }),
+        );
+        let pool = pool.connect_with(options).await?;
+        sqlx::Connection::close(first).await?;
+        Ok(Self { pool, poll })
+    }
+
+    pub async fn lease(&self) -> Result<Lease> {
+        Ok(Lease(Some(self.pool.acquire().await?)))
+    }
+}
+
+fn sqlite_url(path: &Path) -> Result<Url> {
+    let path = std::path::absolute(path)?;
+    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    let file = Url::from_file_path(&path).map_err(|()| std::io::Error::other("it is not a file's path"))?;
+    Ok(Url::parse(&format!("sqlite://{}?mode=rwc", file.path())).map_err(std::io::Error::other)?)
+}
+
+/// A connection that goes back to the pool only through [`Lease::release`]. Dropped, as after an error or a deadline,
+/// it is closed: the pool would otherwise wait on it for as long as a partition lasts.
+pub(crate) struct Lease(Option<PoolConnection<Any>>);
+
+impl Lease {
+    pub fn get(&mut self) -> &mut AnyConnection {
+        self.0.as_mut().expect("a lease has its connection until it ends")
+    }
+
+    pub fn release(mut self) {
+        self.0.take();
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.take().map(PoolConnection::detach);
+    }
+}
+
+async fn in_time<T>(step: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    Ok(tokio::time::timeout(PATIENCE, step).await.map_err(|_| StoreError::Silent)??)
+}
