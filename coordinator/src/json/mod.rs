@@ -81,6 +81,15 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Call<T> {
     }
 }
 
+pub fn is_grpc(request: &Request) -> bool {
+    request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// In the form that the caller understands.
+pub fn refuse(is_grpc: bool, status: Status) -> Response {
+    if is_grpc { status.into_http() } else { Refusal(status).into_response() }
+}
+
 /// `{"error": "..."}`, under the HTTP status nearest to the gRPC code.
 pub struct Refusal(pub Status);
 

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use axum::extract::{MatchedPath, Request, State};
 use axum::middleware::{Next, from_fn_with_state};
-use axum::response::{IntoResponse, Response};
-use http::header::CONTENT_TYPE;
+use axum::response::Response;
 use tokio::time::Instant;
 use tonic::{Code, Status};
 use tonic_reflection::server::{Builder, Error};
 
 use super::{Context, readiness};
-use crate::json::Refusal;
+use crate::json::{is_grpc, refuse};
 use crate::service::Services;
 use crate::{agents, json, limits, metrics};
 
@@ -58,12 +57,4 @@ async fn not_found(request: Request) -> Response {
         return refuse(true, Status::unimplemented("this coordinator has no such service"));
     }
     refuse(false, Status::not_found("there is no such page; queries are under /v1, such as /v1/nodes"))
-}
-
-fn is_grpc(request: &Request) -> bool {
-    request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
-}
-
-fn refuse(is_grpc: bool, status: Status) -> Response {
-    if is_grpc { status.into_http() } else { Refusal(status).into_response() }
 }

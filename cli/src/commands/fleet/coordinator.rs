@@ -106,10 +106,10 @@ fn store(given: Option<&Path>) -> Result<Location> {
     let Some(text) = given.to_str() else { return Ok(Location::Sqlite(given.into())) };
     let location: Location = text.parse().map_err(Failure::usage)?;
     if location.holds_password() && std::env::args_os().any(|word| word.to_string_lossy().ends_with(text)) {
-        return Err(Failure::usage(
+        tracing::warn!(
             "any user of this machine can read a command line: leave the password out of --store and set PGPASSWORD, \
-             or put the whole URL in LANEMAP_STORE or the settings file",
-        ));
+             or put the whole URL in LANEMAP_STORE or the settings file"
+        );
     }
     Ok(location)
 }
