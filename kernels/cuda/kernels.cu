@@ -1,0 +1,91 @@
+// Lanemap's kernels. After a change, run `make ptx` and commit kernels.ptx with this file.
+
+typedef unsigned long long u64;
+
+// Each 8-byte word depends on its position and on the sample's salt. src/pattern.rs must agree.
+__device__ u64 word_at(u64 position, u64 salt) {
+    u64 word = (position + salt) * 0x9e3779b97f4a7c15ull;
+    return word ^ (word >> 32);
+}
+
+__device__ unsigned char byte_at(u64 offset, u64 salt) { return word_at(offset / 8, salt) >> (offset % 8 * 8); }
+
+__device__ u64 thread_index() { return (u64)blockIdx.x * blockDim.x + threadIdx.x; }
+__device__ u64 thread_count() { return (u64)gridDim.x * blockDim.x; }
+
+// The offset of this thread's byte among those after the last whole 16-byte vector. It may lie past the end.
+__device__ u64 tail_offset(u64 bytes) { return bytes / 16 * 16 + thread_index(); }
+
+__device__ void copy_tail(void *to, const void *from, u64 bytes) {
+    u64 at = tail_offset(bytes);
+    if (at < bytes) ((char *)to)[at] = ((const char *)from)[at];
+}
+
+extern "C" __global__ void fill(ulonglong2 *buffer, u64 bytes, u64 salt) {
+    for (u64 i = thread_index(); i < bytes / 16; i += thread_count())
+        buffer[i] = make_ulonglong2(word_at(2 * i, salt), word_at(2 * i + 1, salt));
+    u64 at = tail_offset(bytes);
+    if (at < bytes) ((unsigned char *)buffer)[at] = byte_at(at, salt);
+}
+
+// A clean buffer leaves `wrong` alone. `ran` shows that the check itself, and its store to the host, took place.
+extern "C" __global__ void check(const ulonglong2 *buffer, u64 bytes, u64 salt, u64 *wrong, u64 *ran) {
+    u64 difference = 0;
+    for (u64 i = thread_index(); i < bytes / 16; i += thread_count()) {
+        ulonglong2 found = buffer[i];
+        difference |= (found.x ^ word_at(2 * i, salt)) | (found.y ^ word_at(2 * i + 1, salt));
+    }
+    u64 at = tail_offset(bytes);
+    if (at < bytes) difference |= ((const unsigned char *)buffer)[at] ^ byte_at(at, salt);
+    if (__syncthreads_or(difference != 0) && threadIdx.x == 0) *wrong = 1;
+    if (thread_index() == 0) *ran = 1;
+}
+
+// Several loads are in flight per thread, to cover the latency of a link.
+extern "C" __global__ void copy(uint4 *__restrict__ to, const uint4 *__restrict__ from, u64 bytes) {
+    const int DEPTH = 4;
+    const u64 vectors = bytes / 16, stride = thread_count();
+    u64 i = thread_index();
+    for (; i + (DEPTH - 1) * stride < vectors; i += DEPTH * stride) {
+        uint4 held[DEPTH];
+#pragma unroll
+        for (int k = 0; k < DEPTH; k++) held[k] = __ldcg(from + i + k * stride);
+#pragma unroll
+        for (int k = 0; k < DEPTH; k++) __stcg(to + i + k * stride, held[k]);
+    }
+    for (; i < vectors; i += stride) __stcg(to + i, __ldcg(from + i));
+    copy_tail(to, from, bytes);
+}
+
+// Two copies of one size, by alternate warps. As two kernels they would crowd each other off the link.
+// The grid has two threads per vector.
+extern "C" __global__ void copy_two(uint4 *to_a, const uint4 *from_a, uint4 *to_b, const uint4 *from_b, u64 bytes) {
+    const u64 warp = thread_index() / 32, i = warp / 2 * 32 + threadIdx.x % 32;
+    if (i < bytes / 16) __stcg((warp % 2 ? to_b : to_a) + i, __ldcg((warp % 2 ? from_b : from_a) + i));
+    copy_tail(to_a, from_a, bytes);
+    copy_tail(to_b, from_b, bytes);
+}
+
+// A chain has one link per 128-byte line, so that no hop finds its word in a cache.
+const u64 WORDS_PER_LINK = 16;
+
+extern "C" __global__ void lay_chain(u64 *chain, u64 links) {
+    for (u64 i = thread_index(); i < links; i += thread_count()) chain[i * WORDS_PER_LINK] = (i + 1) % links;
+}
+
+__device__ u64 nanoseconds() {
+    u64 now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)::"memory");
+    return now;
+}
+
+// Each block's one thread walks its own stretch of the chain, and leaves its time, or zero if it went astray.
+extern "C" __global__ void chase(const volatile u64 *chain, u64 links, u64 *times) {
+    const u64 stretch = links / gridDim.x, first = blockIdx.x * stretch;
+    // The first hop pays for translating the address, and is not timed.
+    u64 at = chain[first * WORDS_PER_LINK];
+    if (at >= links) return;
+    const u64 start = nanoseconds();
+    for (u64 hop = 1; hop < stretch && at < links; hop++) at = chain[at * WORDS_PER_LINK];
+    if (at == (first + stretch) % links) times[blockIdx.x] = nanoseconds() - start;
+}

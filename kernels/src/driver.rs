@@ -1,0 +1,137 @@
+//! Calls into the driver, and its errors.
+
+use std::ffi::{CStr, c_char};
+use std::sync::LazyLock;
+
+use cudarc::driver::sys::{self, CUresult};
+
+pub type Result<T = ()> = std::result::Result<T, Error>;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("no NVIDIA driver is installed (libcuda.so.1 was not found)")]
+    NoDriver,
+    #[error("the NVIDIA driver lacks {0}; Lanemap needs release 520 or later")]
+    OldDriver(&'static str),
+    #[error("{call}: {} (CUDA error {code})", describe(*code))]
+    Call { call: &'static str, code: u32 },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ErrorKind {
+    NoDevice,
+    OutOfMemory,
+    /// Another process holds a GPU that allows only one.
+    Taken,
+    Unsupported,
+    TooManyPeers,
+    NotReady,
+    Other,
+}
+
+impl Error {
+    pub fn kind(&self) -> ErrorKind {
+        use CUresult::*;
+        let Self::Call { code, .. } = self else { return ErrorKind::Unsupported };
+        let kinds = [
+            (CUDA_ERROR_NO_DEVICE, ErrorKind::NoDevice),
+            (CUDA_ERROR_OUT_OF_MEMORY, ErrorKind::OutOfMemory),
+            (CUDA_ERROR_DEVICE_UNAVAILABLE, ErrorKind::Taken),
+            (CUDA_ERROR_CONTEXT_ALREADY_IN_USE, ErrorKind::Taken),
+            (CUDA_ERROR_NOT_SUPPORTED, ErrorKind::Unsupported),
+            (CUDA_ERROR_NOT_PERMITTED, ErrorKind::Unsupported),
+            (CUDA_ERROR_OPERATING_SYSTEM, ErrorKind::Unsupported),
+            (CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, ErrorKind::Unsupported),
+            (CUDA_ERROR_NO_BINARY_FOR_GPU, ErrorKind::Unsupported),
+            (CUDA_ERROR_INVALID_PTX, ErrorKind::Unsupported),
+            (CUDA_ERROR_UNSUPPORTED_PTX_VERSION, ErrorKind::Unsupported),
+            (CUDA_ERROR_JIT_COMPILER_NOT_FOUND, ErrorKind::Unsupported),
+            (CUDA_ERROR_JIT_COMPILATION_DISABLED, ErrorKind::Unsupported),
+            (CUDA_ERROR_TOO_MANY_PEERS, ErrorKind::TooManyPeers),
+            (CUDA_ERROR_NOT_READY, ErrorKind::NotReady),
+        ];
+        kinds.iter().find(|(known, _)| *known as u32 == *code).map_or(ErrorKind::Other, |(_, kind)| *kind)
+    }
+}
+
+/// # Safety
+/// `Function` must be the type of the driver's function of that name.
+pub(crate) unsafe fn look_up<Function: Copy>(name: &'static str) -> Result<Function> {
+    // SAFETY: loading the driver runs only its own initialisers.
+    static IS_PRESENT: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
+    if !*IS_PRESENT {
+        return Err(Error::NoDriver);
+    }
+    // SAFETY: the library is present and is never unloaded; the caller vouches for the type.
+    unsafe { sys::culib().get::<Function>(name.as_bytes()).map(|symbol| *symbol).map_err(|_| Error::OldDriver(name)) }
+}
+
+/// Calls a driver function, in an `unsafe` block of the caller's.
+///
+/// cudarc's own wrappers panic on a missing function, and return a closed enum that a newer driver's codes fall
+/// outside. So the arguments are type-checked against its declaration, and the status is read as a plain number.
+macro_rules! call {
+    ($name:ident($($argument:expr),*)) => {{
+        let declared: unsafe fn($(call!(@any $argument)),*) -> _ = cudarc::driver::sys::$name;
+        static ADDRESS: std::sync::OnceLock<$crate::Result<usize>> = std::sync::OnceLock::new();
+        match ADDRESS.get_or_init(|| $crate::driver::look_up(stringify!($name))) {
+            Ok(address) => match $crate::driver::Declared::at(declared, *address)($($argument),*) {
+                0 => Ok(()),
+                code => Err($crate::Error::Call { call: stringify!($name), code }),
+            },
+            Err(error) => Err(error.clone()),
+        }
+    }};
+    (@any $argument:expr) => { _ };
+}
+pub(crate) use call;
+
+/// A function as cudarc declares it.
+pub(crate) trait Declared {
+    /// The same function with a numeric status.
+    type Raw;
+
+    /// # Safety
+    /// `address` must be that of the declared function.
+    unsafe fn at(self, address: usize) -> Self::Raw;
+}
+
+macro_rules! declared {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        impl<$first, $($rest),*> Declared for unsafe fn($first, $($rest),*) -> CUresult {
+            type Raw = unsafe extern "C" fn($first, $($rest),*) -> u32;
+
+            unsafe fn at(self, address: usize) -> Self::Raw {
+                // SAFETY: the caller's promise; `CUresult` is a C enum of this size.
+                unsafe { std::mem::transmute::<usize, Self::Raw>(address) }
+            }
+        }
+        declared!($($rest)*);
+    };
+}
+declared!(A B C D E F G H I J K);
+
+fn describe(code: u32) -> String {
+    let mut text: *const c_char = std::ptr::null();
+    // SAFETY: this is the function's C type, and on success it points `text` at a static C string.
+    unsafe {
+        match look_up::<unsafe extern "C" fn(u32, *mut *const c_char) -> u32>("cuGetErrorString") {
+            Ok(name) if name(code, &mut text) == 0 => CStr::from_ptr(text).to_string_lossy().into_owned(),
+            _ => "unknown error".to_owned(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_from_a_newer_driver_is_an_ordinary_error() {
+        let error = Error::Call { call: "cuInit", code: 54321 };
+        assert_eq!(error.kind(), ErrorKind::Other);
+        assert!(error.to_string().ends_with("(CUDA error 54321)"));
+        assert_eq!(Error::Call { call: "cuMemAlloc", code: 2 }.kind(), ErrorKind::OutOfMemory);
+    }
+}
