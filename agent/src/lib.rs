@@ -1,6 +1,9 @@
 //! Yields reports about one node: discovery, probes, real and simulated hardware, and the daemon.
 
+pub mod bind;
 pub mod daemon;
+pub mod live;
+pub mod lock;
 pub mod probe;
 pub mod sim;
 mod target;

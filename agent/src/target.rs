@@ -2,26 +2,58 @@
 
 use lanemap_model::{NodeName, Report, Vitals};
 
-use crate::probe::{Options, ProbeError, Stop, Watcher};
+use crate::live::Live;
+use crate::probe::bench::{self, Bench, Results};
+use crate::probe::{self, Options, ProbeError, Stop, Watcher};
+use crate::sim::{InvalidSimulation, Simulation};
+use crate::trial::Hardware;
 
 #[derive(Debug, Clone)]
 pub enum Target {
     Live,
+    Simulated(Simulation),
 }
 
 impl Target {
     /// The machine as declared, with nothing copied.
-    pub fn discover(&self, _name: Option<NodeName>) -> Result<Report, ProbeError> {
-        unimplemented!()
+    pub fn discover(&self, name: Option<NodeName>) -> Result<Report, ProbeError> {
+        let options = Options { name, ..Options::default() };
+        Ok(probe::discover(&mut *self.hardware(Live::for_looking)?, &options)?.report)
     }
 
     /// Blocks until the probe ends. A stopped probe returns what it had measured.
-    pub fn probe(&self, _: &Options, _: &dyn Watcher, _: &Stop) -> Result<Report, ProbeError> {
-        unimplemented!()
+    pub fn probe(&self, options: &Options, watcher: &dyn Watcher, stop: &Stop) -> Result<Report, ProbeError> {
+        probe::run(&mut *self.hardware(|| Live::for_copying(options, stop))?, options, watcher)
+    }
+
+    pub fn bench(
+        &self,
+        bench: &Bench,
+        options: &Options,
+        watcher: &dyn Watcher,
+        stop: &Stop,
+    ) -> Result<Results, ProbeError> {
+        bench::run(&mut *self.hardware(|| Live::for_copying(options, stop))?, bench, options, watcher)
     }
 
     /// A look that takes no GPU context. It blocks, but never past a deadline.
     pub fn vitals(&self) -> Result<Vitals, ProbeError> {
-        unimplemented!()
+        match self {
+            Self::Live => Ok(Live::for_looking().vitals()?),
+            Self::Simulated(simulation) => Ok(simulation.vitals()?),
+        }
+    }
+
+    fn hardware(&self, live: impl FnOnce() -> Live) -> Result<Box<dyn Hardware>, ProbeError> {
+        Ok(match self {
+            Self::Live => Box::new(live()),
+            Self::Simulated(simulation) => Box::new(simulation.hardware()?),
+        })
+    }
+}
+
+impl From<InvalidSimulation> for ProbeError {
+    fn from(error: InvalidSimulation) -> Self {
+        Self::Request(error.to_string())
     }
 }

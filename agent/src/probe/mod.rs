@@ -87,6 +87,7 @@ pub fn run(hardware: &mut dyn Hardware, options: &Options, watcher: &dyn Watcher
     }
 
     let mut session = Session::new(hardware, discovery, watcher);
+    session.insist_if(options.force);
     let (level, gpus) = (options.level, session.sound_gpus());
     session.hardware.begin_start(&gpus);
     if level > Level::Quick || gpus.is_empty() {
@@ -108,16 +109,11 @@ pub fn run(hardware: &mut dyn Hardware, options: &Options, watcher: &dyn Watcher
     Ok(session.finish())
 }
 
-/// The machine as declared, under the user's name for it and with the GPUs that the user insists on.
+/// The machine as declared, under the user's name for it.
 pub fn discover(hardware: &mut dyn Hardware, options: &Options) -> Result<Discovery, ProbeError> {
     let mut discovery = hardware.discover()?;
     if let Some(name) = &options.name {
         discovery.report.name = name.clone();
-    }
-    for gpu in discovery.report.machine.gpus.iter_mut().filter(|gpu| options.force && gpu.state == GpuState::Busy) {
-        (gpu.state, gpu.state_reason) = (GpuState::Ok, None);
-        let note = format!("{} was in use by another process, so its rates may be low", gpu.index);
-        discovery.report.notes.push(note);
     }
     Ok(discovery)
 }

@@ -28,6 +28,8 @@ pub struct Session<'a> {
     outer_progress: Option<(usize, usize)>,
     /// Pairs of sound GPUs whose direct copies fail.
     broken_pairs: BTreeMap<(GpuIndex, GpuIndex), Gap>,
+    /// Busy GPUs that are measured all the same.
+    forced: Vec<GpuIndex>,
     stopped: bool,
 }
 
@@ -43,6 +45,7 @@ impl<'a> Session<'a> {
             watcher,
             outer_progress: None,
             broken_pairs: BTreeMap::new(),
+            forced: Vec::new(),
             stopped: false,
         }
     }
@@ -57,7 +60,22 @@ impl<'a> Session<'a> {
         }
     }
 
+    pub fn insist_if(&mut self, force: bool) {
+        for gpu in self.report.machine.gpus.iter_mut().filter(|gpu| force && gpu.state == GpuState::Busy) {
+            (gpu.state, gpu.state_reason) = (GpuState::Ok, None);
+            self.forced.push(gpu.index);
+        }
+    }
+
     pub fn finish(mut self) -> Report {
+        // They go back to being busy, so that their rates are never held against them.
+        for gpu in std::mem::take(&mut self.forced) {
+            self.set_state(
+                gpu,
+                GpuState::Busy,
+                "measured while another process used it, so its rates may be low".into(),
+            );
+        }
         self.report.latencies.sort_by_key(|latency| (latency.from, latency.to));
         self.report
     }

@@ -12,7 +12,7 @@ pub const MACHINES: &str =
 pub(super) fn named(name: &str, seed: u64) -> Option<Blueprint> {
     let count = |family: &str| {
         let count: u16 = name.strip_prefix(family)?.parse().ok()?;
-        (1..=limits::GPUS).contains(&count.into()).then_some(count)
+        (1..=limits::GPUS).contains(&usize::from(count)).then_some(count)
     };
     match name {
         "cube-mesh-8" => Some(cube_mesh(name)),

@@ -82,6 +82,7 @@ pub fn run(
 ) -> Result<Results, ProbeError> {
     let discovery = super::discover(hardware, options)?;
     let mut session = Session::new(hardware, discovery, watcher);
+    session.insist_if(options.force);
     let everything = [Spec::of(spec::Subject::All)];
     let mut specs = if bench.specs.is_empty() { everything.to_vec() } else { bench.specs.clone() };
     for spec in specs.iter_mut().filter(|_| bench.sweep) {

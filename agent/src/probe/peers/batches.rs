@@ -89,7 +89,7 @@ mod tests {
             assert!(rounds.iter().all(|round| round.iter().flat_map(|&(a, b)| [a, b]).all_unique()));
             let expected = gpus.iter().flat_map(|&a| gpus.iter().filter(move |&&b| a < b).map(move |&b| (a, b)));
             assert_eq!(rounds.concat().into_iter().sorted().collect_vec(), expected.collect_vec());
-            assert!(rounds.len() <= count.into());
+            assert!(rounds.len() <= usize::from(count));
         }
     }
 }

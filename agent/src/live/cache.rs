@@ -1,0 +1,104 @@
+//! This machine's last map, kept so that a question need not measure again.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use itertools::Itertools;
+use lanemap_formats::saved::{self, Saved, SavedNode};
+use lanemap_model::merge::merge;
+use lanemap_model::{Bytes, Gpu, GpuState, GpuVitals, Report, Timestamp, Vitals};
+
+use super::{Live, discover, visible};
+
+/// The last map, brought up to date with which GPUs are busy and which this process may use, if it still holds.
+pub fn recall(max_age: Duration) -> Option<Report> {
+    let mut report = load()?;
+    let oldest = report.transfers.iter().map(|transfer| transfer.at).fold(report.at, Timestamp::min);
+    if Timestamp::from(SystemTime::now()).since(oldest) >= max_age {
+        return None;
+    }
+    let has_nvml = report.machine.gpus.iter().any(|gpu| gpu.minor.is_some());
+    let vitals = if has_nvml { Live::for_looking().vitals().ok()? } else { Vitals::default() };
+    refresh(&mut report, &vitals, std::env::var(visible::VARIABLE).ok().as_deref())?;
+    discover::apply_cpuset(&mut report.machine);
+    Some(report)
+}
+
+/// Keeps what this report left out. A cache that cannot be written only costs time, so that is no error.
+pub fn remember(report: &Report) {
+    let merged = load().and_then(|older| merge(&older, report.clone()).ok());
+    let node = SavedNode { report: merged.as_ref().unwrap_or(report), derived: () };
+    let write = || {
+        let path = path()?;
+        let folder = path.parent()?;
+        std::fs::create_dir_all(folder).ok()?;
+        // Maps from before a reboot or a change of driver can never be recalled.
+        let is_old = |entry: &std::fs::DirEntry| {
+            let age = entry.metadata().and_then(|file| file.modified()).ok().and_then(|at| at.elapsed().ok());
+            age.is_some_and(|age| age > Duration::from_secs(7 * 24 * 3600))
+        };
+        folder.read_dir().ok()?.flatten().filter(is_old).for_each(|entry| drop(std::fs::remove_file(entry.path())));
+        let mut file = tempfile::NamedTempFile::new_in(folder).ok()?;
+        file.write_all(&serde_json::to_vec(&Saved::new([node])).ok()?).ok()?;
+        file.persist(path).ok()
+    };
+    write();
+}
+
+fn load() -> Option<Report> {
+    saved::read(&std::fs::read_to_string(path()?).ok()?).ok()?.pop()
+}
+
+/// Named after whatever decides which hardware a process sees. A home folder may be shared by many nodes.
+fn path() -> Option<PathBuf> {
+    let mut identity = DefaultHasher::new();
+    for file in ["/proc/sys/kernel/random/boot_id", "/proc/driver/nvidia/version", "/sys/devices/system/node/online"] {
+        std::fs::read(file).ok().hash(&mut identity);
+    }
+    let devices = std::fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten();
+    devices.map(|entry| entry.file_name()).sorted().collect_vec().hash(&mut identity);
+    // Settings for GPU shims and runtimes can change what the driver shows. Those that only select are applied later.
+    let is_shim = |name: &str| name.starts_with("GPU_") && name != "GPU_DEVICE_ORDINAL" || name == "HWLOC_XMLFILE";
+    let settings = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_shim));
+    settings.sorted().collect_vec().hash(&mut identity);
+    Some(dirs::cache_dir()?.join(format!("lanemap/maps/{}-{:016x}.json", discover::host_name(), identity.finish())))
+}
+
+/// `None` if the hardware has changed, or if a GPU that could be used now has never been measured.
+fn refresh(report: &mut Report, vitals: &Vitals, visible_list: Option<&str>) -> Option<()> {
+    let machine = &report.machine;
+    let is_same = |gpu: &Gpu, now: &GpuVitals| gpu.pci == now.pci && (now.lost || gpu.uuid == now.uuid);
+    let is_known = |now| machine.gpus.iter().any(|gpu| is_same(gpu, now) && (!now.lost || gpu.state.is_failed()));
+    vitals.gpus.iter().all(is_known).then_some(())?;
+    let look = |gpu: &Gpu| vitals.gpus.iter().find(|now| is_same(gpu, now));
+    // A device cgroup takes a GPU from NVML's list as well.
+    let is_reachable = |gpu: &Gpu| gpu.minor.is_none() || look(gpu).is_some();
+    let shown = visible_list
+        .map(|list| visible::shown_by(list, machine, is_reachable))
+        .map_or(Some(None), |shown| shown.map(Some))?;
+
+    for at in 0..report.machine.gpus.len() {
+        let index = report.machine.gpus[at].index;
+        let has_figures = report.transfers.iter().any(|t| t.flow.route.touches(index) && t.figure.rate().is_some());
+        let gpu = &mut report.machine.gpus[at];
+        let now = look(gpu);
+        if let Some((total, free)) = gpu.memory_bytes.zip(now.and_then(|now| now.free_memory_bytes)) {
+            gpu.memory_used_bytes = Some(Bytes(total.0.saturating_sub(free.0)));
+        }
+        if gpu.state.is_failed() || gpu.state == GpuState::Unsupported {
+            continue;
+        } else if !is_reachable(gpu) {
+            gpu.set_state(GpuState::Hidden, "this process may not open it");
+        } else if shown.as_ref().is_some_and(|shown| !shown.contains(&index)) {
+            gpu.set_state(GpuState::Hidden, discover::HIDDEN);
+        } else if now.is_some_and(|now| now.busy == Some(true)) {
+            gpu.set_state(GpuState::Busy, discover::BUSY);
+        } else {
+            has_figures.then_some(())?;
+            (gpu.state, gpu.state_reason) = (GpuState::Ok, None);
+        }
+    }
+    Some(())
+}

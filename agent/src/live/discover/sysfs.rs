@@ -1,0 +1,293 @@
+//! What Linux knows and hwloc does not pass on.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use lanemap_model::{Bytes, Gbps, Iommu, Machine, PciAddress, Pcie, PcieLink};
+
+const NVIDIA: &str = "0x10de";
+const ACS_CAPABILITY: u32 = 0x0d;
+const ACS_REDIRECTS: u32 = 0x4 | 0x8;
+
+/// Why the NVIDIA driver does not list a GPU that is on the bus.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unlisted {
+    /// It was given to another container or guest.
+    NotOurs,
+    /// The driver is not loaded, or does not support a display card of that kind.
+    Undriven,
+    Lost(&'static str),
+}
+
+pub struct Sysfs(PathBuf);
+
+fn text(path: impl AsRef<Path>) -> Option<String> {
+    std::fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+}
+
+fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).sorted().collect()
+}
+
+fn last_part(path: &Path) -> Option<String> {
+    Some(path.file_name()?.to_str()?.to_owned())
+}
+
+/// The value after `name` in a file of `name: value` lines.
+fn field(path: impl AsRef<Path>, name: &str) -> Option<String> {
+    let mut lines = BufReader::new(File::open(path).ok()?).lines().map_while(Result::ok);
+    lines.find_map(|line| Some(line.strip_prefix(name)?.trim_start().strip_prefix(':')?.trim().to_owned()))
+}
+
+fn first_number<T: std::str::FromStr>(text: &str) -> Option<T> {
+    text.split_whitespace().next()?.parse().ok()
+}
+
+impl Sysfs {
+    pub fn at(root: impl Into<PathBuf>) -> Self {
+        Self(root.into())
+    }
+
+    fn device(&self, pci: PciAddress) -> PathBuf {
+        self.0.join(format!("sys/bus/pci/devices/{pci}"))
+    }
+
+    fn driver(&self, pci: PciAddress) -> Option<String> {
+        last_part(&self.device(pci).join("driver").read_link().ok()?)
+    }
+
+    pub fn describe_host(&self, machine: &mut Machine) {
+        let flags = field(self.0.join("proc/cpuinfo"), "flags");
+        machine.virtual_machine = flags.map(|flags| flags.split(' ').contains(&"hypervisor"));
+        for nic in &mut machine.nics {
+            let rdma = self.0.join("sys/class/infiniband").join(&nic.name);
+            let gigabits = text(rdma.join("ports/1/rate")).and_then(|rate| first_number::<f64>(&rate));
+            let megabits = || text(self.0.join("sys/class/net").join(&nic.name).join("speed"))?.parse::<f64>().ok();
+            let rate = gigabits.or_else(|| Some(megabits()? / 1e3)).filter(|rate| *rate > 0.0);
+            nic.gbps = rate.map(|gigabits| Gbps(gigabits / 8.0)).or(nic.gbps);
+            nic.guid = text(rdma.join("node_guid")).map(|guid| guid.replace(':', "")).or(nic.guid.take());
+            nic.up = self.nic_is_up(&nic.name).or(nic.up);
+        }
+    }
+
+    /// Each physical NIC once, by its RDMA name where it has one.
+    pub fn nic_names(&self) -> Vec<String> {
+        let is_plain_nic = |net: &PathBuf| net.join("device").exists() && !net.join("device/infiniband").exists();
+        let plain = entries(self.0.join("sys/class/net")).into_iter().filter(is_plain_nic);
+        entries(self.0.join("sys/class/infiniband"))
+            .into_iter()
+            .chain(plain)
+            .filter_map(|path| last_part(&path))
+            .collect()
+    }
+
+    pub fn nic_is_up(&self, name: &str) -> Option<bool> {
+        let rdma = text(self.0.join("sys/class/infiniband").join(name).join("ports/1/state"));
+        let plain =
+            || text(self.0.join("sys/class/net").join(name).join("operstate")).filter(|state| state != "unknown");
+        rdma.map(|state| state.ends_with("ACTIVE")).or_else(|| plain().map(|state| state == "up"))
+    }
+
+    /// The least of what the machine and this process's cgroups have left.
+    pub fn free_memory(&self) -> Option<Bytes> {
+        let available =
+            field(self.0.join("proc/meminfo"), "MemAvailable").and_then(|kib| first_number(&kib)).map(Bytes::kib);
+        let own =
+            text(self.0.join("proc/self/cgroup")).and_then(|groups| Some(groups.split_once("0::/")?.1.to_owned()));
+        let own = PathBuf::from(own.unwrap_or_default());
+        let limit = |group: &Path| text(self.0.join("sys/fs/cgroup").join(group).join("memory.max"))?.parse().ok();
+        own.ancestors().filter_map(limit).map(Bytes).chain(available).min()
+    }
+
+    pub fn describe_links(&self, machine: &mut Machine) {
+        let gpus = machine.gpus.iter_mut().map(|gpu| (gpu.pci, &mut gpu.pcie));
+        let nics = machine.nics.iter_mut().map(|nic| (nic.pci, &mut nic.pcie));
+        let switches = machine.switches.iter_mut().map(|switch| (switch.pci, &mut switch.pcie));
+        for (pci, link) in gpus.chain(nics).chain(switches) {
+            pci.into_iter().for_each(|pci| self.describe_link(pci, link));
+        }
+        for switch in &mut machine.switches {
+            let ports = switch.pci.map(|pci| entries(self.device(pci))).unwrap_or_default();
+            let ports =
+                ports.iter().filter(|port| last_part(port).is_some_and(|name| name.parse::<PciAddress>().is_ok()));
+            switch.acs_redirect = ports.filter_map(|port| redirects(&std::fs::read(port.join("config")).ok()?)).max();
+        }
+        machine.iommu = machine.gpus.iter().filter_map(|gpu| self.iommu(gpu.pci?)).max();
+    }
+
+    fn describe_link(&self, pci: PciAddress, link: &mut PcieLink) {
+        let read = |device: &Path, which: &str| {
+            let part = |what: &str| text(device.join(format!("{which}_link_{what}"))).unwrap_or_default();
+            Pcie::from_speed_and_width(&part("speed"), &part("width"))
+        };
+        let device = self.device(pci);
+        link.current = link.current.or(read(&device, "current"));
+        link.device = read(&device, "max").or(link.device);
+        link.slot = read(&device.join(".."), "max");
+    }
+
+    fn iommu(&self, pci: PciAddress) -> Option<Iommu> {
+        let group = self.device(pci).join("iommu_group");
+        if !group.exists() {
+            return self.device(pci).exists().then_some(Iommu::Off);
+        }
+        text(group.join("type"))
+            .map(|kind| if kind.starts_with("DMA") { Iommu::Translating } else { Iommu::Passthrough })
+    }
+
+    pub fn nvidia_gpus(&self) -> Vec<PciAddress> {
+        let is_gpu = |device: &PathBuf| {
+            text(device.join("vendor")).is_some_and(|vendor| vendor == NVIDIA)
+                && text(device.join("class")).is_some_and(|class| class.starts_with("0x03"))
+        };
+        let devices = entries(self.0.join("sys/bus/pci/devices")).into_iter().filter(is_gpu);
+        devices.filter_map(|device| last_part(&device)?.parse().ok()).collect()
+    }
+
+    pub fn why_unlisted(&self, pci: PciAddress) -> Unlisted {
+        let mut vendor = [0; 2];
+        let config = File::open(self.device(pci).join("config")).and_then(|mut file| file.read_exact(&mut vendor));
+        match self.driver(pci).as_deref() {
+            Some("nvidia") if config.is_ok() && vendor == [0xff; 2] => Unlisted::Lost("it has fallen off the PCI bus"),
+            Some("nvidia") if self.may_open(pci) => {
+                Unlisted::Lost("it is on the PCI bus, but the driver could not start it")
+            }
+            Some("nouveau") => Unlisted::Undriven,
+            Some(_) => Unlisted::NotOurs,
+            None => {
+                let model = |pci| text(self.device(pci).join("device"));
+                let driven = self
+                    .nvidia_gpus()
+                    .into_iter()
+                    .filter(|other| self.driver(*other).is_some_and(|name| name == "nvidia"));
+                let is_compute_card =
+                    text(self.device(pci).join("class")).is_some_and(|class| class.starts_with("0x0302"));
+                if driven.into_iter().any(|other| is_compute_card || model(other) == model(pci)) {
+                    Unlisted::Lost("it is on the PCI bus, but the driver did not take it")
+                } else {
+                    Unlisted::Undriven
+                }
+            }
+        }
+    }
+
+    /// A container is not given the device file, and a cgroup forbids it. Any other error is the GPU's own.
+    fn may_open(&self, pci: PciAddress) -> bool {
+        let minor = field(self.0.join(format!("proc/driver/nvidia/gpus/{pci}/information")), "Device Minor");
+        minor.is_some_and(|minor| {
+            let error = File::open(self.0.join(format!("dev/nvidia{minor}"))).err().map(|error| error.kind());
+            !matches!(error, Some(ErrorKind::NotFound | ErrorKind::PermissionDenied))
+        })
+    }
+}
+
+/// Whether a port's access control redirects peer traffic. Only root can read that far into its configuration.
+fn redirects(config: &[u8]) -> Option<bool> {
+    let word = |at: usize| Some(u32::from_le_bytes(*config.get(at..)?.first_chunk()?));
+    word(0x100)?;
+    let next = |at: &usize| Some((word(*at)? >> 20) as usize).filter(|next| *next >= 0x100);
+    // A damaged list can loop.
+    let mut capabilities = std::iter::successors(Some(0x100), next).take(config.len() / 4);
+    let acs = capabilities.find(|at| word(*at).is_some_and(|header| header & 0xffff == ACS_CAPABILITY));
+    Some(acs.and_then(|at| word(at + 4)).is_some_and(|registers| (registers >> 16) & ACS_REDIRECTS != 0))
+}
+
+#[cfg(test)]
+pub mod tests {
+    use lanemap_model::{Gpu, Nic};
+
+    use super::*;
+
+    pub struct FakeRoot(tempfile::TempDir);
+
+    impl Default for FakeRoot {
+        fn default() -> Self {
+            Self(tempfile::tempdir().unwrap())
+        }
+    }
+
+    impl FakeRoot {
+        pub fn sysfs(&self) -> Sysfs {
+            Sysfs::at(self.0.path())
+        }
+
+        fn write(&self, path: &str, contents: &str) {
+            let path = self.0.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, contents).unwrap();
+        }
+
+        pub fn gpu(&self, pci: &str, driver: Option<&str>) {
+            let real = format!("sys/devices/port-{pci}/{pci}");
+            for (name, value) in [("vendor", NVIDIA), ("class", "0x030200"), ("device", "0x2330")] {
+                self.write(&format!("{real}/{name}"), value);
+            }
+            self.write("sys/bus/pci/devices/.keep", "");
+            let link = |to: &Path, from: PathBuf| std::os::unix::fs::symlink(to, from).unwrap();
+            link(&self.0.path().join(&real), self.sysfs().device(pci.parse().unwrap()));
+            driver.into_iter().for_each(|name| link(Path::new(name), self.0.path().join(&real).join("driver")));
+        }
+    }
+
+    #[test]
+    fn links_nics_and_the_iommu_are_read() {
+        let root = FakeRoot::default();
+        root.gpu("0000:01:00.0", Some("nvidia"));
+        for (path, value) in [
+            ("max_link_speed", "16.0 GT/s PCIe"),
+            ("max_link_width", "8"),
+            ("0000:01:00.0/max_link_speed", "32.0 GT/s PCIe"),
+            ("0000:01:00.0/max_link_width", "16"),
+            ("0000:01:00.0/iommu_group/type", "DMA-FQ"),
+        ] {
+            root.write(&format!("sys/devices/port-0000:01:00.0/{path}"), value);
+        }
+        root.write("sys/class/infiniband/mlx5_0/ports/1/rate", "400 Gb/sec (4X NDR)\n");
+        root.write("sys/class/infiniband/mlx5_0/ports/1/state", "4: ACTIVE\n");
+        let mut machine = Machine {
+            gpus: vec![Gpu { pci: "0000:01:00.0".parse().ok(), ..Gpu::default() }],
+            nics: vec![Nic { name: "mlx5_0".into(), ..Nic::default() }],
+            ..Machine::default()
+        };
+        root.sysfs().describe_host(&mut machine);
+        root.sysfs().describe_links(&mut machine);
+        assert_eq!(machine.gpus[0].pcie.ceiling(), Pcie::new(4, 8));
+        assert_eq!(machine.iommu, Some(Iommu::Translating));
+        assert_eq!((machine.nics[0].gbps, machine.nics[0].up), (Some(Gbps(50.0)), Some(true)));
+    }
+
+    #[test]
+    fn a_gpu_that_this_process_may_open_yet_is_unlisted_is_lost() {
+        let root = FakeRoot::default();
+        let pci = "0000:01:00.0".parse().unwrap();
+        root.gpu("0000:01:00.0", Some("nvidia"));
+        root.write("proc/driver/nvidia/gpus/0000:01:00.0/information", "Model: \t Unknown\nDevice Minor: \t 3\n");
+        assert_eq!(root.sysfs().why_unlisted(pci), Unlisted::NotOurs);
+        root.write("dev/nvidia3", "");
+        assert!(matches!(root.sysfs().why_unlisted(pci), Unlisted::Lost(_)));
+    }
+
+    #[test]
+    fn a_cgroup_limits_free_memory() {
+        let root = FakeRoot::default();
+        root.write("proc/meminfo", "MemTotal: 9000 kB\nMemAvailable:   4000 kB\n");
+        assert_eq!(root.sysfs().free_memory(), Some(Bytes::kib(4000)));
+        root.write("proc/self/cgroup", "0::/jobs/one\n");
+        root.write("sys/fs/cgroup/jobs/memory.max", "8192\n");
+        root.write("sys/fs/cgroup/jobs/one/memory.max", "max\n");
+        assert_eq!(root.sysfs().free_memory(), Some(Bytes(8192)));
+    }
+
+    #[test]
+    fn acs_is_found_along_the_capability_list_and_unknown_without_privilege() {
+        let mut config = vec![0; 4096];
+        config[0x100..0x104].copy_from_slice(&(0x01_u32 | 0x140 << 20).to_le_bytes());
+        config[0x140] = 0x0d;
+        assert_eq!(redirects(&config), Some(false));
+        config[0x146] = 0x1d;
+        assert_eq!(redirects(&config), Some(true));
+        assert_eq!(redirects(&config[..64]), None);
+    }
+}

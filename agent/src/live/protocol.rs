@@ -1,0 +1,41 @@
+//! What the parent asks of the worker. Each request is a line of JSON, and so is its `Result<_, Fault>`.
+
+use lanemap_model::{Endpoint, GpuIndex, NumaId, PciAddress};
+use serde::{Deserialize, Serialize};
+
+use crate::trial::{Fault, Trial};
+
+/// CUDA's ordinals mean nothing to the parent, so it names a GPU by its address.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub index: GpuIndex,
+    pub pci: PciAddress,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// With a `driver_fault`, the driver is left alone and its GPUs are charged with that fault.
+    Discover {
+        copies: bool,
+        driver_fault: Option<Fault>,
+    },
+    Vitals,
+    /// Begins to start GPUs side by side, and answers at once.
+    Begin {
+        gpus: Vec<Identity>,
+    },
+    /// Waits until a GPU has started.
+    Start {
+        gpu: Identity,
+        force: bool,
+    },
+    Run(Trial),
+    Chase {
+        from: GpuIndex,
+        to: Endpoint,
+    },
+    Watch {
+        gpu: GpuIndex,
+        numa: NumaId,
+    },
+}
