@@ -43,6 +43,8 @@ pub struct Args {
     /// A TOML file of these settings, by their flags' names
     #[arg(long, value_name = "FILE", env = "LANEMAP_AGENT_CONFIG")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    simulation: crate::source::SimulateArgs,
 }
 
 impl Args {
@@ -63,7 +65,7 @@ impl Args {
             return Err(Failure::usage(format!("a node may have {} labels at most", limits::LABELS)));
         }
         Ok(Settings {
-            target: lanemap_agent::Target::Live,
+            target: self.simulation.target()?,
             credentials: self.remote.read_credentials()?,
             coordinators: self.remote.coordinator,
             name: self.name,

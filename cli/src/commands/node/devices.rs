@@ -1,0 +1,148 @@
+//! `lanemap devices`.
+
+use itertools::Itertools;
+use lanemap_formats::saved::{Saved, SavedNode};
+use lanemap_model::{CudaProperties, Gpu, GpuState, LinkEnd, Machine, Origin, PcieLink, Report, Vendor};
+
+use super::{notes, paragraphs, section, title};
+use crate::failure::Result;
+use crate::output::{self, Format, QUIET, paint, wrap};
+use crate::source::{Need, Source};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    source: Source,
+}
+
+impl Args {
+    pub fn run(self) -> Result {
+        print(self.source.reports(Need::Declared)?, self.format)
+    }
+}
+
+pub fn print(reports: Vec<Report>, format: Format) -> Result {
+    if !format.json {
+        return output::print(&paragraphs(reports.iter().map(describe)));
+    }
+    let declared =
+        |report: Report| Report { transfers: vec![], groups: vec![], latencies: vec![], sweeps: vec![], ..report };
+    let reports = reports.into_iter().map(declared).collect_vec();
+    output::print_json(&Saved::new(reports.iter().map(|report| SavedNode { report, derived: () })))
+}
+
+fn describe(report: &Report) -> String {
+    let machine = &report.machine;
+    let summary = super::map::summary(machine);
+    let head = match report.origin {
+        // Nothing here is measured, on any machine.
+        Origin::Measured => wrap("", &format!("{}{summary}", paint(output::HEADING, &report.name))),
+        origin => title(&report.name, origin, &summary),
+    };
+    let gpus = machine.gpus.iter().map(|gpu| {
+        let lines = properties(machine, gpu).into_iter().filter_map(|(name, value)| Some((name, value?)));
+        let lines = lines.map(|(name, value)| wrap(&format!("  {}", paint(QUIET, format_args!("{name:<22}"))), &value));
+        section(format!("{}  {}", gpu.index, gpu.name.as_deref().unwrap_or_default()).trim_end(), lines.format(""))
+    });
+    paragraphs([head].into_iter().chain(gpus).chain([super::map::host(machine), notes(&report.notes)]))
+}
+
+/// The parts that are known, or `None` if none is.
+fn listed<const N: usize>(parts: [Option<String>; N]) -> Option<String> {
+    Some(parts.into_iter().flatten().join(", ")).filter(|text| !text.is_empty())
+}
+
+fn properties(machine: &Machine, gpu: &Gpu) -> Vec<(&'static str, Option<String>)> {
+    let state = gpu
+        .state_reason
+        .as_ref()
+        .filter(|_| gpu.state != GpuState::Ok)
+        .map(|reason| format!("{}: {reason}", gpu.state));
+    let estimate = if gpu.cuda_cores_estimated { " (an estimate: the architecture is unknown)" } else { "" };
+    let clocks = |sm: Option<u32>, memory: Option<u32>| {
+        listed([sm.map(|mhz| format!("{mhz} MHz")), memory.map(|mhz| format!("memory {mhz} MHz"))])
+    };
+    let links = machine.peer_links.iter().filter(|link| link.gpu == gpu.index || link.to == LinkEnd::Gpu(gpu.index));
+    let links = links.map(|link| {
+        let far = match link.to {
+            LinkEnd::Gpu(other) => if other == gpu.index { link.gpu } else { other }.to_string(),
+            LinkEnd::Fabric => "NVSwitch".to_owned(),
+            LinkEnd::Cpu => "the CPU".to_owned(),
+        };
+        format!("{}{} to {far}", link.count.map(|count| format!("{count} x ")).unwrap_or_default(), link.kind)
+    });
+    let inactive =
+        gpu.nvlinks_inactive.filter(|count| *count > 0).map(|count| format!("{count} NVLink ports inactive"));
+    let mut lines = vec![
+        (
+            "Vendor",
+            Some(if gpu.vendor == Vendor::Other {
+                gpu.vendor.to_string()
+            } else {
+                gpu.vendor.to_string().to_uppercase()
+            }),
+        ),
+        ("State", state),
+        ("UUID", gpu.uuid.clone()),
+        ("PCI address", gpu.pci.map(|pci| pci.to_string())),
+        ("Minor number", gpu.minor.map(|minor| minor.to_string())),
+        ("NUMA node, declared", listed([Some(gpu.numa.iter().map(|numa| numa.0).join(", "))])),
+        ("Compute capability", gpu.compute_capability.map(|capability| capability.to_string())),
+        ("Multiprocessors", gpu.sms.map(|sms| sms.to_string())),
+        ("CUDA cores", gpu.cuda_cores.map(|cores| format!("{cores}{estimate}"))),
+        ("Highest clocks", clocks(gpu.clock_mhz, gpu.memory_clock_mhz)),
+        ("Clocks under load", clocks(gpu.loaded_clock_mhz, gpu.loaded_memory_clock_mhz)),
+        (
+            "Memory",
+            listed([
+                gpu.memory_bytes.map(|bytes| bytes.to_string()),
+                gpu.memory_used_bytes.map(|used| format!("{used} used")),
+            ]),
+        ),
+        ("MIG", gpu.mig.then(|| "enabled".to_owned())),
+        ("PCIe", pcie(&gpu.pcie)),
+        ("Other links", listed([Some(links.format(", ").to_string()).filter(|text| !text.is_empty()), inactive])),
+        ("NVLink domain", gpu.fabric.clone()),
+        (
+            "Peer access to",
+            gpu.peers.as_ref().map(|peers| if peers.is_empty() { "none".to_owned() } else { peers.iter().join(", ") }),
+        ),
+    ];
+    lines.extend(gpu.cuda.iter().flat_map(limits).map(|(name, value)| (name, Some(value))));
+    lines
+}
+
+fn pcie(link: &PcieLink) -> Option<String> {
+    let known = |pcie: lanemap_model::Pcie, what: &str| (pcie != Default::default()).then(|| format!("{pcie} {what}"));
+    listed([
+        known(link.current, if link.under_load { "under load" } else { "now (idle links slow down)" }),
+        known(link.device, "at most"),
+        known(link.slot, "slot"),
+        link.declared_gbps.filter(|_| link.current == Default::default()).map(|gbps| format!("{gbps} declared")),
+        link.replays.map(|count| format!("{count} replays")),
+    ])
+}
+
+fn limits(cuda: &CudaProperties) -> [(&'static str, String); 12] {
+    let yes = |is: bool| if is { "yes" } else { "no" }.to_owned();
+    let (per_block, per_sm) = (cuda.shared_memory_per_block_bytes, cuda.shared_memory_per_sm_bytes);
+    [
+        ("Memory bus", format!("{} bits", cuda.memory_bus_bits)),
+        ("L2 cache", cuda.l2_cache_bytes.to_string()),
+        ("Constant memory", cuda.constant_memory_bytes.to_string()),
+        ("Shared memory", format!("{per_block} a block, {per_sm} a multiprocessor")),
+        ("Warp size", cuda.warp_size.to_string()),
+        (
+            "Most threads",
+            format!("{} a block, {} a multiprocessor", cuda.max_threads_per_block, cuda.max_threads_per_sm),
+        ),
+        ("Largest block", cuda.max_block.iter().join(" x ")),
+        ("Largest grid", cuda.max_grid.iter().join(" x ")),
+        ("Copy engines", cuda.copy_engines.to_string()),
+        ("Managed memory", yes(cuda.managed_memory)),
+        ("Unified addressing", yes(cuda.unified_addressing)),
+        ("Maps host memory", yes(cuda.maps_host_memory)),
+    ]
+}

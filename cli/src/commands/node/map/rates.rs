@@ -1,0 +1,158 @@
+//! A report's figures, as tables and matrices.
+
+use std::collections::HashMap;
+
+use itertools::{Itertools, iproduct};
+use lanemap_model::{
+    Direction, Endpoint, Engine, Flow, Gbps, GpuIndex, Initiator, Latency, Load, NumaId, Report, Route,
+};
+
+use super::super::{paragraphs, section};
+use super::grid::{Cell, Grid, LEGEND, Standing};
+use crate::output::{QUIET, Table, paint};
+
+const ENGINES: [Engine; 2] = [Engine::Copy, Engine::Kernel];
+
+type Latencies<'a> = HashMap<(GpuIndex, Endpoint), &'a Latency>;
+
+pub fn render(report: &Report, every_matrix: bool) -> String {
+    let latencies = report.latencies.iter().map(|latency| ((latency.from, latency.to), latency)).collect();
+    let (peer_matrices, peer_summary) = peers(report, every_matrix);
+    let host = [
+        (
+            "Host links, GB/s (in: to the GPU; out: from it)",
+            host_links(report, [Load::Alone, Load::Duplex], Some(&latencies)),
+        ),
+        ("Host links with all GPUs copying, GB/s", host_links(report, [Load::AllGpus, Load::AllGpusDuplex], None)),
+        ("Inside each GPU, GB/s", inside(report)),
+    ];
+    let rest = [
+        ("Peer latency, ns (the row reads the column's memory)", peer_latencies(report, &latencies)),
+        ("Host memory copied by CPUs, GB/s (row to column)", host_memory(report)),
+    ];
+    let owned = |(heading, grid): (&str, Grid)| (heading.to_owned(), grid);
+    let first = host.map(owned).into_iter().chain(peer_matrices).collect_vec();
+    let last = rest.map(owned);
+    let needs_legend = first.iter().chain(&last).any(|(_, grid)| grid.needs_legend());
+    let shown = |(heading, grid): &(String, Grid)| section(heading, grid.render());
+    let closing =
+        [needs_legend.then(|| paint(QUIET, LEGEND) + "\n").unwrap_or_default(), verification(report)].concat();
+    paragraphs(first.iter().map(shown).chain([peer_summary]).chain(last.iter().map(shown)).chain([closing]))
+}
+
+fn verification(report: &Report) -> String {
+    let (verified, unverified): (Vec<_>, Vec<_>) = report
+        .transfers
+        .iter()
+        .filter_map(|transfer| transfer.figure.rate())
+        .map(|rate| rate.verified)
+        .partition(|is| *is);
+    match (verified.len(), unverified.len()) {
+        (0, 0) => String::new(),
+        (_, 0) => "The data behind every rate was verified.\n".to_owned(),
+        (0, _) => "The data behind these rates was not verified.\n".to_owned(),
+        (verified, not) => format!("The data behind {not} of {} rates was not verified.\n", verified + not),
+    }
+}
+
+fn host_links(report: &Report, loads: [Load; 2], latencies: Option<&Latencies>) -> Grid {
+    let from_transfers = report.transfers.iter().filter(|transfer| loads.contains(&transfer.load));
+    let from_transfers =
+        from_transfers.filter_map(|t| t.flow.route.as_host().map(|(numa, gpu, _)| (gpu, numa, t.numa_assumed)));
+    let from_latencies = report.latencies.iter().filter(|_| latencies.is_some());
+    let from_latencies =
+        from_latencies.filter_map(|latency| Some((latency.from, latency.to.numa()?, latency.numa_assumed)));
+    let links: Vec<(GpuIndex, NumaId, bool)> = from_transfers.chain(from_latencies).sorted().dedup().collect();
+
+    let directions = [(Direction::ToGpu, "in"), (Direction::ToHost, "out")];
+    let column = |((load, suffix), engine, (direction, word)): ((Load, &str), Engine, (Direction, &str))| {
+        let cell = |&(gpu, numa, _)| report.transfer(Flow::new(Route::host(numa, gpu, direction), engine), load).into();
+        let heading = if direction == Direction::ToGpu { format!("{engine}{suffix}: {word}") } else { word.to_owned() };
+        let is_alone = direction == Direction::ToHost
+            && links
+                .iter()
+                .all(|&(gpu, numa, _)| report.transfer(Flow::new(Route::new(numa, gpu), engine), load).is_none());
+        (if is_alone { format!("{engine}{suffix}: {word}") } else { heading }, links.iter().map(cell).collect())
+    };
+    let mut columns = iproduct!(loads.into_iter().zip(["", " duplex"]), ENGINES, directions).map(column).collect_vec();
+    if let Some(latencies) = latencies {
+        let cell = |&(gpu, numa, _): &(GpuIndex, NumaId, bool)| latencies.get(&(gpu, numa.into())).copied().into();
+        columns.push(("ns".to_owned(), links.iter().map(cell).collect()));
+    }
+    let label = |&(gpu, numa, assumed): &(GpuIndex, NumaId, bool)| {
+        if assumed { format!("{gpu} host") } else { format!("{gpu} {numa}") }
+    };
+    Grid { corner: String::new(), rows: links.iter().map(label).collect(), columns, is_matrix: false }
+}
+
+fn inside(report: &Report) -> Grid {
+    let column = |gpu: &lanemap_model::Gpu| {
+        let cell = |engine| report.transfer(Flow::new(Route::new(gpu.index, gpu.index), engine), Load::Alone).into();
+        (gpu.index.to_string(), ENGINES.map(cell).to_vec())
+    };
+    let rows = ENGINES.iter().map(Engine::to_string).collect();
+    Grid { corner: String::new(), rows, columns: report.machine.gpus.iter().map(column).collect(), is_matrix: true }
+}
+
+fn matrix<End: Copy + ToString>(ends: &[End], cell: impl Fn(End, End) -> Cell) -> Grid {
+    let column = |&to: &End| (to.to_string(), ends.iter().map(|&from| cell(from, to)).collect());
+    let rows = ends.iter().map(End::to_string).collect();
+    Grid { corner: String::new(), rows, columns: ends.iter().map(column).collect(), is_matrix: true }
+}
+
+fn peer_matrix(report: &Report, cell: impl Fn(GpuIndex, GpuIndex) -> Cell) -> Grid {
+    let gpus = report.machine.gpus.iter().map(|gpu| gpu.index).collect_vec();
+    matrix(&gpus, |from, to| if from == to { Cell::Empty } else { cell(from, to) })
+}
+
+/// The matrices worth printing whole, and a line for each of all there are.
+fn peers(report: &Report, every_matrix: bool) -> (Vec<(String, Grid)>, String) {
+    let mut summary = Table::new(["Engine", "Driven by", "Load", ">Slowest", ">Median", ">Fastest"]);
+    let (mut shown, mut count): (Vec<(String, Grid)>, _) = (Vec::new(), 0);
+    let initiators = [(Initiator::Source, "write"), (Initiator::Destination, "read")];
+    for (load, engine, (initiator, verb)) in iproduct!([Load::Alone, Load::Duplex], ENGINES, initiators) {
+        let grid = peer_matrix(report, |from, to| {
+            let flow = Flow::peer(from, to, engine, initiator);
+            let direct = report
+                .transfer(flow, load)
+                .filter(|direct| direct.figure.gap() != Some(lanemap_model::Gap::Unsupported));
+            direct.or_else(|| report.transfer(Flow { through_host: true, ..flow }, load)).into()
+        });
+        if grid.is_empty() {
+            continue;
+        }
+        count += 1;
+        let rates = grid.cells().filter_map(|cell| if let Cell::Rate { gbps, .. } = cell { Some(gbps) } else { None });
+        let range = [rates.clone().reduce(Gbps::min), Gbps::median(rates.clone()), rates.reduce(Gbps::max)];
+        let range = range.map(|rate| super::super::or_dash(rate.map(Gbps::number)));
+        summary.row([engine.to_string(), verb.to_owned(), load.to_string()].into_iter().chain(range));
+        if every_matrix || shown.is_empty() || shows_something_new(&grid, &shown) {
+            shown.push((format!("Peer links, GB/s (row to column): {engine} {verb}, {load}"), grid));
+        }
+    }
+    let summary = if count > shown.len() {
+        section("Peer links, GB/s (--all prints each matrix)", summary)
+    } else {
+        String::new()
+    };
+    (shown, summary)
+}
+
+/// A slow or failed cell that looked fine in every matrix so far.
+fn shows_something_new(grid: &Grid, shown: &[(String, Grid)]) -> bool {
+    let earlier = shown.iter().map(|(_, grid)| grid.standings().concat()).collect_vec();
+    grid.standings().concat().iter().enumerate().any(|(at, standing)| match standing {
+        Standing::Failed => earlier.iter().all(|cells| cells[at] != Standing::Failed),
+        Standing::Slow => earlier.iter().all(|cells| cells[at] == Standing::Fine),
+        Standing::Fine | Standing::Slowish => false,
+    })
+}
+
+fn peer_latencies(report: &Report, latencies: &Latencies) -> Grid {
+    peer_matrix(report, |from, to| latencies.get(&(from, to.into())).copied().into())
+}
+
+fn host_memory(report: &Report) -> Grid {
+    let nodes = report.machine.host_nodes().map(|node| node.id).collect_vec();
+    matrix(&nodes, |from, to| report.transfers_on(Route::new(from, to)).first().into())
+}

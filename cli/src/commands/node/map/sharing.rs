@@ -1,0 +1,62 @@
+//! What was learnt from copies that ran together, and from sweeps.
+
+use itertools::Itertools;
+use lanemap_model::{Direction, Gbps, GpuIndex, Group, Initiator, NodeMap, Purpose, Report};
+
+use super::super::{or_dash, paragraphs, section, sweep};
+use crate::output::{Table, wrap};
+
+pub fn render(map: &NodeMap) -> String {
+    let sweeps = map.report.sweeps.iter().map(|each| wrap("", &format!("{}: {}", each.flow, sweep::fit(each))));
+    paragraphs([
+        section("Shared host links, GB/s (inferred from copies made together)", shared_links(map)),
+        section("Peer copies at once, total GB/s", crowds(&map.report)),
+        section("Sweeps", sweeps.format("")),
+    ])
+}
+
+/// `gpu0-3,6`.
+fn listed(gpus: &[GpuIndex]) -> String {
+    format!("gpu{}", gpus.iter().map(|gpu| gpu.0).collect::<lanemap_model::CpuSet>())
+}
+
+fn shared_links(map: &NodeMap) -> String {
+    let links = &map.inferred.shared_links;
+    if links.is_empty() {
+        let was_tested = map.report.groups.iter().any(|group| group.purpose == Purpose::Sharing);
+        return if was_tested { "None: copies made together kept their rates.\n" } else { "" }.to_owned();
+    }
+    let mut table = Table::new(["GPUs", ">To the GPUs", ">To the host", "Limit"]);
+    for (gpus, numa) in links.iter().map(|link| (&link.gpus, link.numa)).unique() {
+        let capacity = |direction| {
+            let link = links.iter().find(|link| (&link.gpus, link.numa, link.direction) == (gpus, numa, direction));
+            or_dash(link.map(|link| link.gbps.number()))
+        };
+        let limit = numa.map_or("a link that they share".to_owned(), |numa| format!("copies with {numa}"));
+        table.row([listed(gpus), capacity(Direction::ToGpu), capacity(Direction::ToHost), limit]);
+    }
+    table.to_string()
+}
+
+fn crowds(report: &Report) -> String {
+    let kind = |group: &Group| {
+        let flow = group.flows.first()?.flow;
+        let pattern = match group.purpose {
+            Purpose::Sharing => return None,
+            Purpose::PeerFlows => "separate pairs",
+            Purpose::AllToOne => "all to one",
+            Purpose::OneToAll => "one to all",
+        };
+        let verb = if flow.initiator == Initiator::Source { "write" } else { "read" };
+        Some(((pattern, flow.engine, verb), group.total.rate()?.median))
+    };
+    let kinds = report.groups.iter().filter_map(kind).into_group_map();
+    let mut table = Table::new(["Pattern", "Engine", "Driven by", ">Groups", ">Slowest", ">Median", ">Fastest"]);
+    for ((pattern, engine, verb), totals) in kinds.iter().sorted_by_key(|(kind, _)| **kind) {
+        let totals_again = || totals.iter().copied();
+        let range = [totals_again().reduce(Gbps::min), Gbps::median(totals_again()), totals_again().reduce(Gbps::max)];
+        let names = [pattern.to_string(), engine.to_string(), verb.to_string(), totals.len().to_string()];
+        table.row(names.into_iter().chain(range.map(|rate| or_dash(rate.map(Gbps::number)))));
+    }
+    if kinds.is_empty() { String::new() } else { table.to_string() }
+}

@@ -1,0 +1,116 @@
+//! Where a command's map comes from: this machine, files, a simulation or a fleet.
+
+mod files;
+mod measure;
+mod simulate;
+
+use std::time::Duration;
+
+use lanemap_agent::Target;
+use lanemap_agent::live::cache;
+use lanemap_coordinator::fleet::Settings;
+use lanemap_model::health::Thresholds;
+use lanemap_model::{NodeName, Report};
+use lanemap_proto::Connection;
+pub use measure::{CareArgs, ProbeArgs, attended, unless_interrupted};
+pub use simulate::SimulateArgs;
+
+use crate::commands::agent::RemoteArgs;
+use crate::failure::{Failure, Result};
+
+/// How much a command needs to know of this machine, or of a simulated one.
+#[derive(Debug, Clone, Copy)]
+pub enum Need<'a> {
+    /// Only what is declared.
+    Declared,
+    /// The last map, if it is fresh and the hardware unchanged.
+    Recent,
+    Fresh(&'a ProbeArgs),
+}
+
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Where the map comes from (default: this machine)")]
+pub struct Source {
+    /// A saved map or another tool's output; - is standard input. Repeat it to merge files, or name each machine
+    #[arg(long, value_name = "[NAME=]FILE")]
+    from: Vec<String>,
+    #[command(flatten)]
+    pub remote: RemoteArgs,
+    /// Only these nodes
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    node: Vec<NodeName>,
+    /// How long this machine's last map may be reused, by the commands that do
+    #[arg(long, value_name = "TIME", env = "LANEMAP_MAX_AGE", default_value = "24h")]
+    #[arg(value_parser = humantime::parse_duration)]
+    max_age: Duration,
+    #[command(flatten)]
+    pub simulation: SimulateArgs,
+}
+
+impl Source {
+    /// The nodes that `--node` names; none means all.
+    pub fn nodes(&self) -> Vec<String> {
+        self.node.iter().map(NodeName::to_string).collect()
+    }
+
+    pub fn is_this_machine(&self) -> bool {
+        !self.is_given_here() && !self.remote.is_given()
+    }
+
+    /// Files and simulations outrank a coordinator that only the environment names.
+    pub fn is_fleet(&self) -> bool {
+        !self.is_given_here() && self.remote.is_given()
+    }
+
+    fn is_given_here(&self) -> bool {
+        !self.from.is_empty() || self.simulation.is_given()
+    }
+
+    /// The fleet's coordinator, or one within this process that holds the maps.
+    pub fn connect(&self, need: Need) -> Result<Connection> {
+        let connection = self.connect_judging(need, Thresholds::default())?;
+        unless_interrupted().map(|()| connection)
+    }
+
+    /// After Ctrl-C this holds what was measured until then, so end with [`unless_interrupted`].
+    pub fn connect_judging(&self, need: Need, thresholds: Thresholds) -> Result<Connection> {
+        if self.is_fleet() {
+            return self.remote.connection();
+        }
+        if self.remote.is_given() && std::env::var_os("LANEMAP_COORDINATOR").is_none() {
+            return Err(Failure::usage("--coordinator cannot go with --from or --simulate"));
+        }
+        let files::Loaded { mut reports, network } = files::load(&self.from)?;
+        if reports.is_empty() || self.simulation.is_given() {
+            let own = self.look(&self.simulation.target()?, need)?;
+            if reports.iter().any(|report| report.name == own.name) {
+                return Err(Failure::usage(format!("two machines are named {}; write --from NAME=FILE", own.name)));
+            }
+            reports.push(own);
+        }
+        Ok(lanemap_coordinator::embedded(reports, Settings { thresholds, network }))
+    }
+
+    /// The reports themselves, of the nodes that `--node` leaves.
+    pub fn reports(&self, need: Need) -> Result<Vec<Report>> {
+        let connection = self.connect(need)?;
+        crate::commands::block_on(async { Ok(lanemap_proto::fetch_reports(&connection, self.nodes()).await?) })
+    }
+
+    fn look(&self, target: &Target, need: Need) -> Result<Report> {
+        let is_live = matches!(target, Target::Live);
+        let arguments = match need {
+            Need::Declared => return Ok(target.discover(None)?),
+            Need::Fresh(arguments) => arguments.clone(),
+            Need::Recent => match is_live.then(|| cache::recall(self.max_age)).flatten() {
+                Some(report) => return Ok(report),
+                None => ProbeArgs::default(),
+            },
+        };
+        let report = attended(|watcher, stop| target.probe(&arguments.options(), watcher, stop))?;
+        if is_live && unless_interrupted().is_ok() {
+            cache::remember(&report);
+        }
+        Ok(report)
+    }
+}
