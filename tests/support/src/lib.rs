@@ -1,6 +1,8 @@
 //! What the end-to-end tests and benchmarks share.
 
 pub mod fleet;
+pub mod map;
+pub mod memory;
 
 use std::io::Write;
 use std::path::PathBuf;
