@@ -1,10 +1,8 @@
 //! Measures again whatever the health rules doubt, so that noise never becomes a finding.
 
-use std::collections::BTreeMap;
-
 use itertools::Itertools;
 use lanemap_model::health::{self, Thresholds};
-use lanemap_model::{Figure, Flow, Load, Rate};
+use lanemap_model::{Figure, Flow, Gbps, Load, Rate, Transfer};
 
 use super::measure::HOST_BYTES;
 use super::series::Series;
@@ -16,42 +14,35 @@ const SAMPLES_PER_PASS: usize = 3;
 
 pub fn probe(session: &mut Session) {
     session.phase = "checking again";
-    let mut again: BTreeMap<Flow, (Rate, Series)> = BTreeMap::new();
     for _ in 0..PASSES {
         let doubted = health::doubts(&session.report, &Thresholds::default());
         if doubted.is_empty() {
             return;
         }
-        for &flow in &doubted {
-            let Some(first) = session.report.transfer(flow, Load::Alone) else { continue };
-            let Some(rate) = first.figure.rate() else { continue };
-            let job = Job::new(flow, first.bytes.unwrap_or(HOST_BYTES));
-            again.entry(flow).or_insert_with(|| (*rate, Series::together([job])));
-        }
-        let mut due = again.iter_mut().filter(|(flow, _)| doubted.contains(flow)).map(|(_, due)| due).collect_vec();
-        session.sample(due.iter_mut().map(|(_, series)| series), SAMPLES_PER_PASS);
-        for (first, series) in due {
-            combine(session, first, series);
+        add_samples(session, &doubted, SAMPLES_PER_PASS);
+    }
+}
+
+/// Samples flows that already have a rate alone, and folds the new samples into it.
+pub fn add_samples(session: &mut Session, flows: &[Flow], rounds: usize) {
+    let earlier = flows.iter().filter_map(|flow| session.report.transfer(*flow, Load::Alone));
+    let earlier = earlier.filter_map(|transfer| Some((*transfer, *transfer.figure.rate()?))).collect_vec();
+    let again = |(transfer, _): &(Transfer, Rate)| Series::together([Job::new(transfer.flow, transfer.bytes.unwrap_or(HOST_BYTES))]);
+    let mut all = earlier.iter().map(again).collect_vec();
+    session.sample(&mut all, rounds);
+    for ((transfer, first), series) in earlier.into_iter().zip(&all) {
+        match series.figure(0) {
+            Figure::Rate(later) => session.report.record(Transfer { figure: Figure::Rate(combined(first, later)), ..transfer }),
+            figure @ Figure::Gap(gap) if gap.is_failure() => session.report.record(Transfer { figure, ..transfer }),
+            Figure::Gap(_) => {}
         }
     }
 }
 
-/// Other traffic only lowers a rate, so the better of the two medians stands.
-fn combine(session: &mut Session, first: &Rate, series: &Series) {
-    let Some(earlier) = series.trial.jobs().next().and_then(|job| session.report.transfer(job.flow, Load::Alone))
-    else {
-        return;
-    };
-    let figure = match series.figure(0) {
-        Figure::Rate(later) => {
-            let best = first.best.max(later.best);
-            let worst = |rate: &Rate| rate.best * f64::from(1.0 - rate.spread);
-            let spread = Rate::of(&[worst(first), worst(&later), best], true).map_or(0.0, |range| range.spread);
-            let (median, samples) = (first.median.max(later.median), first.samples + later.samples);
-            Figure::Rate(Rate { median, best, spread, samples, verified: true })
-        }
-        Figure::Gap(gap) if gap.is_failure() => Figure::Gap(gap),
-        Figure::Gap(_) => return,
-    };
-    session.report.record(lanemap_model::Transfer { figure, ..*earlier });
+/// Other traffic only lowers a rate, so the median of the quieter spell stands. The spread covers both.
+fn combined(first: Rate, later: Rate) -> Rate {
+    let worst = |rate: Rate| rate.best * f64::from(1.0 - rate.spread);
+    let extremes: [Gbps; 4] = [first.best, later.best, worst(first), worst(later)];
+    let range = Rate::of(&extremes, first.verified && later.verified).unwrap_or(later);
+    Rate { median: first.median.max(later.median), samples: first.samples.saturating_add(later.samples), ..range }
 }
