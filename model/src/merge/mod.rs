@@ -1,16 +1,73 @@
-//! Two reports about one machine, as one.
+//! Several reports about one machine, as one.
 
+mod figures;
+mod fill;
+mod identity;
+mod refresh;
 mod renumber;
+#[cfg(test)]
+mod tests;
 
+use std::cmp::Reverse;
+
+pub use figures::keep_best_figures;
 pub use renumber::put_in_pci_order;
 
-use crate::Report;
+use crate::{Origin, Report};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct MergeError(String);
+pub enum MergeError {
+    #[error("simulated figures cannot be merged with those of a real machine")]
+    SimulatedWithReal,
+    #[error("these seem to be different machines: {0}")]
+    DifferentMachines(String),
+    #[error("there is nothing to merge")]
+    Empty,
+}
 
-/// Keeps whatever `newer` did not look at.
-pub fn merge(_older: &Report, newer: Report) -> Result<Report, MergeError> {
-    Ok(newer)
+/// Brings `older` up to date. A probe's report says what the machine is now, and keeps of `older` only what it did not
+/// look at. An imported one adds to `older`, as in [`merge_all`].
+pub fn merge(older: &Report, newer: Report) -> Result<Report, MergeError> {
+    if older.has_simulated_figures() != newer.has_simulated_figures() {
+        return Err(MergeError::SimulatedWithReal);
+    }
+    if newer.origin == Origin::Imported {
+        return merge_all(vec![newer, older.clone()]);
+    }
+    Ok(refresh::refresh(older, newer))
+}
+
+/// Joins reports that are said to be of one machine, and refuses those that plainly are not. The result takes its name
+/// from the first; nothing else depends on their order.
+pub fn merge_all(mut reports: Vec<Report>) -> Result<Report, MergeError> {
+    let first = reports.first().ok_or(MergeError::Empty)?;
+    let (name, simulated) = (first.name.clone(), first.has_simulated_figures());
+    if reports.iter().any(|report| report.has_simulated_figures() != simulated) {
+        return Err(MergeError::SimulatedWithReal);
+    }
+    if reports.len() > 1 {
+        reports.sort_by_cached_key(precedence);
+    }
+    let mut reports = reports.into_iter();
+    let mut merged = reports.next().ok_or(MergeError::Empty)?;
+    for report in reports {
+        if report.origin == Origin::Imported {
+            fill::fill(&mut merged, report)?;
+        } else {
+            identity::require_a_common_gpu(&merged.machine, &report.machine)?;
+            merged = refresh::refresh(&merged, report);
+        }
+    }
+    figures::move_assumed_home(&mut merged);
+    Ok(Report { name, ..merged })
+}
+
+/// Probes come first, from the oldest. Then files, from the one that says most about the machine.
+fn precedence(report: &Report) -> impl Ord + use<> {
+    let Report { machine, transfers, groups, latencies, notes, labels, .. } = report;
+    let imported = report.origin == Origin::Imported;
+    let addressed = machine.gpus.iter().filter(|gpu| gpu.pci.is_some()).count();
+    let detail = (machine.gpus.len(), addressed, machine.sockets.len(), machine.numa_nodes.len(), machine.nics.len());
+    let everything = format!("{machine:?}{transfers:?}{groups:?}{latencies:?}{notes:?}{labels:?}");
+    (imported, (!imported).then_some(report.at), Reverse(detail), everything)
 }
