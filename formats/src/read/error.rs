@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::saved::SavedError;
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub struct ReadError {
     pub file: Option<String>,
@@ -19,6 +21,29 @@ impl ReadError {
 
     pub(crate) fn at(line: usize, message: impl fmt::Display) -> Self {
         Self { line: Some(line), ..Self::new(message) }
+    }
+
+    pub(super) fn json(error: serde_json::Error) -> Self {
+        let cause = if error.is_eof() {
+            "the JSON stops before its closing brace; the file was cut short".to_owned()
+        } else {
+            let place = format!(" at line {} column {}", error.line(), error.column());
+            format!("damaged JSON at column {}: {}", error.column(), error.to_string().replace(&place, ""))
+        };
+        Self::at(error.line().max(1), cause)
+    }
+
+    pub(super) fn saved(error: SavedError) -> Self {
+        if let SavedError::Json(error) = error { Self::json(error) } else { Self::new(error) }
+    }
+
+    /// For an error within a document that starts on this line of the file.
+    pub(super) fn starting_at(self, first_line: usize) -> Self {
+        Self { line: self.line.map(|line| line + first_line - 1), ..self }
+    }
+
+    pub(super) fn in_file(self, file: &str) -> Self {
+        Self { file: Some(file.to_owned()), ..self }
     }
 
     pub(crate) fn over_limit(line: usize, what: &str, limit: usize) -> Self {

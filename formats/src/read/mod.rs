@@ -1,15 +1,165 @@
 //! Other tools' files, recognised by their content.
 
+mod documents;
 mod error;
 pub mod hwloc;
+mod matrix;
+mod nccl;
+mod nvbandwidth;
+mod nvidia_smi;
+mod p2p;
+mod paste;
 mod pci;
+mod results;
+mod rocm;
 mod xml;
 
+use std::borrow::Cow;
+use std::io::Read;
+use std::path::Path;
+
 pub use error::ReadError;
+use lanemap_model::network::Network;
+use lanemap_model::{Machine, NodeName, Origin, Report, Timestamp, Vendor, merge};
+
+use self::documents::Kind;
+use crate::{network, saved};
 
 /// The most that a file may hold, beyond the limits on any report.
 pub mod limits {
+    pub const FILE_BYTES: usize = 128 << 20;
+    /// One saved map can hold a whole fleet.
+    pub const SAVED_BYTES: u64 = 4 << 30;
+    pub const LINES: usize = 2_000_000;
+    /// Topologies, tables or runs pasted into one file.
+    pub const PARTS: usize = 256;
     pub const XML_NODES: u32 = 1_000_000;
     pub const XML_DEPTH: usize = 64;
     pub const CPUS: usize = 16_384;
+    pub const NETWORK_SWITCHES: usize = 65_536;
+    /// Names, once every host list in the file is expanded.
+    pub const NETWORK_NAMES: usize = 1_000_000;
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Contents {
+    Saved(Vec<Report>),
+    /// All that other tools' output in the file says of one machine. It is named after the file.
+    Imported(Box<Report>),
+    Network(Network),
+}
+
+/// UTF-8, or UTF-16 after its byte-order mark.
+pub fn text(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
+/// As [`contents`], reading no further than the limit on size.
+pub fn load(file: &str, mut source: impl Read, now: Timestamp) -> Result<Contents, ReadError> {
+    let mut bytes = Vec::new();
+    let mut read_past = |limit: u64, bytes: &mut Vec<u8>| {
+        let result = source.by_ref().take(limit + 1 - bytes.len() as u64).read_to_end(bytes);
+        result.map_err(|error| ReadError::new(error).in_file(file))
+    };
+    read_past(limits::FILE_BYTES as u64, &mut bytes)?;
+    if bytes.len() > limits::FILE_BYTES && opens_like_a_saved_map(&bytes) {
+        read_past(limits::SAVED_BYTES, &mut bytes)?;
+    }
+    contents(file, &bytes, now)
+}
+
+/// Reads a file of any known kind. `file` is its name for messages, and `now` the time given to imported figures.
+pub fn contents(file: &str, bytes: &[u8], now: Timestamp) -> Result<Contents, ReadError> {
+    let stem = Path::new(file).file_name().and_then(|name| name.to_str()?.split('.').next()).unwrap_or_default();
+    let blank = Report::new(NodeName::resembling(stem), Origin::Imported, now, Machine::default());
+    recognise(bytes, &blank).map_err(|error| error.in_file(file))
+}
+
+fn opens_like_a_saved_map(bytes: &[u8]) -> bool {
+    let head = text(&bytes[..bytes.len().min(256)]);
+    head.trim_start().starts_with('{') && head.contains("\"format\"")
+}
+
+fn recognise(bytes: &[u8], blank: &Report) -> Result<Contents, ReadError> {
+    let is_saved = opens_like_a_saved_map(bytes);
+    let limit = if is_saved { limits::SAVED_BYTES } else { limits::FILE_BYTES as u64 };
+    if bytes.len() as u64 > limit {
+        return Err(ReadError::new(format!("larger than the limit of {}", lanemap_model::Bytes(limit))));
+    }
+    let text = text(bytes);
+    if is_saved {
+        // A map as Lanemap wrote it needs no tidying, and may be too large for any.
+        match saved::read(&text) {
+            Ok(reports) => return Ok(Contents::Saved(reports)),
+            Err(error) if bytes.len() > limits::FILE_BYTES => return Err(ReadError::saved(error)),
+            Err(_) => {}
+        }
+    }
+
+    let text = paste::tidy(&text);
+    let (documents, lines) = documents::split(&text)?;
+    let mut reports = Vec::new();
+    let mut saved_reports: Option<Vec<Report>> = None;
+    for document in documents {
+        let in_place = |error: ReadError| error.starting_at(document.line);
+        let imported = |machine| Report { machine, ..blank.clone() };
+        match document.kind {
+            Kind::Hwloc => reports.push(imported(hwloc::machine(document.text).map_err(in_place)?)),
+            Kind::Nccl => reports.push(nccl::read(document.text, blank).map_err(in_place)?),
+            Kind::Nvbandwidth => reports.push(nvbandwidth::json::read(document.text, &lines, blank).map_err(in_place)?),
+            Kind::Saved => {
+                let nodes = saved::read(document.text).map_err(|error| in_place(ReadError::saved(error)))?;
+                saved_reports.get_or_insert_default().extend(nodes);
+            }
+        }
+    }
+    reports.extend(nvidia_smi::read(&lines, blank)?);
+    for read in [nvbandwidth::text::read, p2p::read, rocm::read] {
+        reports.extend(read(&lines, blank)?);
+    }
+
+    match (saved_reports, reports.is_empty(), network::read(&text)?) {
+        (Some(saved), true, None) => Ok(Contents::Saved(saved)),
+        (None, false, None) => as_one_machine(reports).map(|report| Contents::Imported(Box::new(report))),
+        (None, true, Some(network)) => Ok(Contents::Network(network)),
+        (None, true, None) => Err(unrecognised(&lines)),
+        _ => Err(ReadError::new("a saved map or a network must be in a file by itself, apart from other output")),
+    }
+}
+
+fn as_one_machine(reports: Vec<Report>) -> Result<Report, ReadError> {
+    let checked = |report: Report| report.checked().map_err(ReadError::new);
+    let reports = reports.into_iter().map(checked).collect::<Result<_, _>>()?;
+    let mut report =
+        merge::merge_all(reports).map_err(|error| ReadError::new(format!("{error}; give each its own file")))?;
+    if report.machine.gpus.iter().any(|gpu| gpu.vendor == Vendor::Amd) {
+        report.notes.push("Lanemap cannot probe AMD GPUs; what it knows of these comes from files".into());
+    }
+    checked(report)
+}
+
+fn unrecognised(lines: &[paste::Line]) -> ReadError {
+    let Some(first) = lines.first() else { return ReadError::at(1, "there is nothing in it") };
+    let fragments = [
+        ("<object ", "this is part of an hwloc export; it needs everything from <topology> to </topology>"),
+        ("<cpu ", "this is part of an NCCL topology; it needs everything from <system> to </system>"),
+        ("<pci ", "this is part of an NCCL topology; it needs everything from <system> to </system>"),
+        ("<graphs", "this is NCCL's graph dump; NCCL_TOPO_DUMP_FILE names its topology"),
+        ("\"bandwidth_matrix\"", "this is part of nvbandwidth's JSON; it needs the whole object"),
+    ];
+    let fragment = lines.iter().find_map(|line| {
+        let (_, message) = fragments.iter().find(|(start, _)| line.text.starts_with(start))?;
+        Some(line.error(message))
+    });
+    let bare_matrix = || {
+        let line = lines.iter().find(|line| matrix::columns(line).is_some_and(|columns| columns > 1))?;
+        Some(line.error("this matrix lacks the title lines above it, which say what tool and test it is from"))
+    };
+    fragment.or_else(bare_matrix).unwrap_or_else(|| {
+        first.error(
+            "not a kind of file that Lanemap reads: a saved map, hwloc XML, NCCL or RCCL topology XML, Slurm's \
+             topology.conf, or the output of nvidia-smi topo -m, nvbandwidth, p2pBandwidthLatencyTest, \
+             rocm-bandwidth-test or ibnetdiscover",
+        )
+    })
 }

@@ -1,0 +1,147 @@
+//! The matrix's text: a heading, a row for each GPU, and perhaps one for each NIC.
+
+use itertools::Itertools;
+use lanemap_model::{CpuSet, NumaId, limits};
+
+use crate::read::ReadError;
+use crate::read::paste::Line;
+
+/// What lies between two devices. The PCIe paths run from nearest to farthest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Path {
+    Same,
+    OneSwitch,
+    Switches,
+    OneNode,
+    AcrossNodes,
+    Nvlinks(u16),
+}
+
+impl Path {
+    fn parse(cell: &str) -> Option<Self> {
+        Some(match cell {
+            "X" => Self::Same,
+            "PIX" => Self::OneSwitch,
+            "PXB" => Self::Switches,
+            "PHB" | "NODE" => Self::OneNode,
+            "SYS" | "SOC" => Self::AcrossNodes,
+            _ => Self::Nvlinks(cell.strip_prefix("NV")?.parse().ok()?),
+        })
+    }
+
+    pub fn nvlinks(self) -> u16 {
+        if let Self::Nvlinks(count) = self { count } else { 0 }
+    }
+}
+
+pub(super) struct Row {
+    /// To each column's device.
+    pub paths: Vec<Path>,
+    pub cpus: CpuSet,
+    pub nodes: Vec<NumaId>,
+    /// The nodes that its own memory appears as.
+    pub own_nodes: Vec<NumaId>,
+}
+
+pub(super) struct Table<'a> {
+    /// One for each GPU.
+    pub rows: Vec<Row>,
+    /// Each NIC's column and label.
+    pub nics: Vec<(usize, &'a str)>,
+    pub has_numa_column: bool,
+}
+
+/// The cells of `nvidia-smi topo -p2p`, whose matrix looks much the same.
+const PEER_STATUSES: [&str; 7] = ["OK", "CNS", "GNS", "TNS", "NS", "DR", "U"];
+
+impl<'a> Table<'a> {
+    /// If `heading` is a matrix's, reads the rows from the front of `rest` and leaves what follows them.
+    pub fn take(heading: Line<'a>, rest: &mut &[Line<'a>]) -> Result<Option<Self>, ReadError> {
+        if !heading.text.contains("GPU0") {
+            return Ok(None);
+        }
+        if heading.words().take(2).eq(["GPU0", "X"]) {
+            return Err(
+                heading.error("this matrix lacks its heading, the line that starts with GPU0 and names the columns")
+            );
+        }
+        let words = heading.words().skip_while(|word| *word != "GPU0").collect_vec();
+        let labels = words.iter().copied().take_while(|word| !matches!(*word, "CPU" | "NUMA")).collect_vec();
+        let first_row = rest.first().filter(|line| line.words().take(2).eq(["GPU0", "X"]));
+        if labels.is_empty() || (first_row.is_none() && !heading.says("CPU Affinity")) {
+            return Ok(None);
+        }
+        if first_row
+            .is_some_and(|row| row.words().any(|cell| PEER_STATUSES.contains(&cell)) || row.words().count() == 2)
+        {
+            rest.split_off_first();
+            return Ok(None);
+        }
+        let gpus = labels.iter().take_while(|label| label.starts_with("GPU")).count();
+        for (what, count, limit) in [("GPUs", gpus, limits::GPUS), ("NICs", labels.len() - gpus, limits::NICS)] {
+            if count > limit {
+                return Err(ReadError::over_limit(heading.number, what, limit));
+            }
+        }
+        let extras = ["CPU Affinity", "NUMA Affinity", "GPU NUMA ID"].map(|column| heading.says(column));
+
+        let (mut rows, mut last) = (Vec::new(), heading);
+        for (place, label) in labels[..gpus].iter().enumerate() {
+            if *label != format!("GPU{place}") {
+                return Err(heading.error(format!("the heading lacks GPU{place}")));
+            }
+            let missing = |line: Line| line.error(format!("the matrix lacks its row for {label}"));
+            last = *rest.split_off_first().ok_or_else(|| missing(last))?;
+            if last.words().next() != Some(label) {
+                return Err(missing(last));
+            }
+            rows.push(row(last, place, labels.len(), extras)?);
+        }
+        if let Some(extra) = rest.first().filter(|line| line.words().next() == Some(&format!("GPU{gpus}"))) {
+            return Err(extra.error("the heading has no column for this GPU"));
+        }
+        // The NICs' own rows say nothing more about the GPUs.
+        let nics = labels.into_iter().enumerate().skip(gpus).filter(|(_, label)| !label.starts_with("NVM")).collect();
+        Ok(Some(Self { rows, nics, has_numa_column: extras[1] }))
+    }
+}
+
+fn row(line: Line, place: usize, devices: usize, extras: [bool; 3]) -> Result<Row, ReadError> {
+    let cells = line.words().skip(1).collect_vec();
+    let short =
+        || line.error(format!("this row is too short for the {devices} devices and other columns in the heading"));
+    let (paths, mut tail) = cells.split_at_checked(devices).ok_or_else(short)?;
+    let path = |cell: &&str| {
+        Path::parse(cell)
+            .ok_or_else(|| line.error(format!("\"{cell:.40}\" is not a connection such as PIX, SYS or NV4")))
+    };
+    let paths: Vec<Path> = paths.iter().map(path).try_collect()?;
+    if paths.iter().positions(|path| *path == Path::Same).ne([place]) {
+        return Err(line.error("the X in this row is not under its own GPU"));
+    }
+
+    // Inside a job the first cells are blank when none of its CPUs is near the GPU. Blanks leave no word behind.
+    let columns = extras.iter().filter(|present| **present).count();
+    let mut blanks =
+        columns.checked_sub(tail.len()).ok_or_else(|| line.error("this row has more cells than the heading"))?;
+    if blanks > 0 && (line.unterminated || tail.first().is_some_and(|cell| cell.contains(['-', ',']))) {
+        return Err(short());
+    }
+    let mut lists = [const { None }; 3];
+    for (list, _) in lists.iter_mut().zip(extras).filter(|(_, present)| *present) {
+        if blanks > 0 {
+            blanks -= 1;
+        } else if let Some(cell) = tail.split_off_first().filter(|cell| **cell != "N/A") {
+            let parsed = cell
+                .parse::<CpuSet>()
+                .map_err(|_| line.error(format!("\"{cell:.40}\" is not a list such as 0-23,48-71")));
+            *list = Some(parsed?);
+        }
+    }
+    let [cpus, nodes, own_nodes] = lists.map(Option::unwrap_or_default);
+    if nodes.len().max(own_nodes.len()) > limits::NUMA_NODES {
+        return Err(ReadError::over_limit(line.number, "NUMA nodes", limits::NUMA_NODES));
+    }
+    let ids = |nodes: CpuSet| nodes.iter().map(NumaId).collect();
+    Ok(Row { paths, cpus, nodes: ids(nodes), own_nodes: ids(own_nodes) })
+}

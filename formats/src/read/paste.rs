@@ -1,0 +1,64 @@
+//! Undoing what terminals, chat programs and forums do to a tool's output. Lines keep their numbers.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+use super::ReadError;
+
+/// No tool writes a longer line.
+const LONGEST_LINE: usize = 64 << 10;
+
+/// Drops colour codes, also those that have lost their escape character, and makes line ends and spaces plain.
+pub(super) fn tidy(text: &str) -> String {
+    static NOISE: LazyLock<Regex> = LazyLock::new(|| {
+        let escapes = r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\n]{0,200}\x07|\x1b\(B";
+        let remains = r"(?:\^\[|\\e|\\033|\\x1b|\\u001b|␛|\x{fffd})?\[[0-9;]+m";
+        Regex::new(&format!(r"\r+\n?|\x{{a0}}|\x{{feff}}|\x{{200b}}|{escapes}|{remains}")).expect("a valid pattern")
+    });
+    let plain = |found: &Captures| match found[0].chars().next() {
+        Some('\r') => "\n",
+        Some('\u{a0}') => " ",
+        _ => "",
+    };
+    NOISE.replace_all(text, plain).into_owned()
+}
+
+/// A line that says something, without its indent or a reply's quotation marks.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Line<'a> {
+    pub number: usize,
+    pub text: &'a str,
+    /// The file stops here without a line end, so perhaps in the middle of a word.
+    pub unterminated: bool,
+}
+
+impl<'a> Line<'a> {
+    pub fn new(number: usize, raw: &'a str) -> Option<Self> {
+        let text = raw.trim_start_matches(|c: char| c.is_whitespace() || c == '>').trim_end();
+        // Rules, code fences and the row under a Markdown table's heading.
+        let decoration =
+            text.starts_with("```") && text.len() < 20 || text.bytes().all(|byte| b"|-: `".contains(&byte));
+        let text = text.trim_matches('`');
+        (!decoration && text.len() <= LONGEST_LINE).then_some(Self {
+            number,
+            text,
+            unterminated: !raw.ends_with(['\n', '`']),
+        })
+    }
+
+    /// Parted by white space, or by the bars of a Markdown table.
+    pub fn words(self) -> impl Iterator<Item = &'a str> + Clone {
+        self.text.split(|c: char| c.is_whitespace() || c == '|').filter(|word| !word.is_empty())
+    }
+
+    /// Whether these words stand together in it, however they are spaced.
+    pub fn says(self, phrase: &str) -> bool {
+        let first = phrase.split(' ').next().unwrap_or(phrase);
+        self.text.contains(first) && self.words().collect::<Vec<_>>().join(" ").contains(phrase)
+    }
+
+    pub fn error(self, message: impl std::fmt::Display) -> ReadError {
+        ReadError::at(self.number, message)
+    }
+}
