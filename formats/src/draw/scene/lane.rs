@@ -1,0 +1,112 @@
+//! One link, as a picture shows it.
+
+use itertools::Itertools;
+use lanemap_model::graph::{EdgeIndex, Link, Medium, Standing, Vertex, Way};
+use lanemap_model::{Gbps, Machine, NodeMap, Pcie, PcieLink};
+
+use super::counted;
+use super::marks::{Health, Marks};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Rate {
+    /// `down` is away from the CPU, or into the link's first end.
+    Seen {
+        down: Option<Gbps>,
+        up: Option<Gbps>,
+        /// No probe filled the link, so it may carry more.
+        at_least: bool,
+    },
+    Declared(Gbps),
+    Unknown,
+}
+
+impl Rate {
+    fn of(link: &Link) -> Self {
+        let at_least = Way::BOTH.iter().all(|way| link.measured(*way).is_none());
+        match [Way::Backward, Way::Forward].map(|way| if at_least { link.carried(way) } else { link.measured(way) }) {
+            [None, None] => link.nominal.map_or(Self::Unknown, Self::Declared),
+            [down, up] => Self::Seen { down, up, at_least },
+        }
+    }
+
+    /// That of the slower direction.
+    pub fn gbps(self) -> Option<Gbps> {
+        match self {
+            Self::Seen { down, up, .. } => down.into_iter().chain(up).reduce(Gbps::min),
+            Self::Declared(gbps) => Some(gbps),
+            Self::Unknown => None,
+        }
+    }
+
+    /// One of its figures, without the unit.
+    pub fn number(self, gbps: Gbps) -> String {
+        let bound = if matches!(self, Self::Seen { at_least: true, .. }) { "≥" } else { "" };
+        format!("{bound}{}", gbps.number())
+    }
+
+    /// Such as "≥54.6 GB/s" or "63.0 GB/s declared".
+    pub fn label(self) -> Option<String> {
+        let basis = if matches!(self, Self::Declared(_)) { " declared" } else { "" };
+        Some(format!("{} GB/s{basis}", self.number(self.gbps()?)))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Lane {
+    pub edge: EdgeIndex,
+    /// Such as "Gen5 x16" or "18 NVLinks".
+    pub kind: String,
+    pub rate: Rate,
+    pub standing: Standing,
+    pub health: Health,
+    /// The message of the finding against it.
+    pub trouble: Option<String>,
+    /// What that finding says it should carry.
+    pub expected: Option<Gbps>,
+}
+
+impl Lane {
+    pub(super) fn new(map: &NodeMap, marks: &Marks, edge: EdgeIndex) -> Self {
+        let links = map.graph.links();
+        let (link, finding) = (&links[edge], marks.edges.get(&edge).copied());
+        let pcie = links.edge_endpoints(edge).and_then(|(child, _)| pcie_of(&map.report.machine, links[child]));
+        let kind = match (link.medium, link.count) {
+            (Medium::Pcie, _) => {
+                let known = pcie.map(PcieLink::working).filter(|pcie| *pcie != Pcie::default());
+                known.map_or("PCIe".to_owned(), |pcie| pcie.to_string())
+            }
+            (Medium::Interconnect | Medium::Internal, _) => "socket link".to_owned(),
+            (medium, Some(count)) => counted(count, medium.name()),
+            (medium, None) => medium.name().to_owned(),
+        };
+        let rate = Rate::of(link);
+        Self {
+            edge,
+            kind,
+            rate,
+            standing: link.standing,
+            health: Health::of(finding, matches!(rate, Rate::Seen { .. })),
+            trouble: finding.map(|finding| finding.message.clone()),
+            expected: finding.and_then(|finding| finding.expected_gbps),
+        }
+    }
+
+    /// Its kind, and why it is drawn if no declaration simply says so.
+    pub fn description(&self) -> String {
+        let standing = match self.standing {
+            Standing::Declared => None,
+            Standing::Inferred => Some("inferred"),
+            Standing::Overruled => Some("unused"),
+        };
+        [Some(self.kind.as_str()), standing].into_iter().flatten().join(", ")
+    }
+}
+
+fn pcie_of(machine: &Machine, vertex: Vertex) -> Option<&PcieLink> {
+    match vertex {
+        Vertex::Gpu(gpu) => Some(&machine.gpu(gpu)?.pcie),
+        Vertex::Switch(id) => Some(&machine.switches.get(usize::from(id))?.pcie),
+        Vertex::Nic(place) => Some(&machine.nics.get(place)?.pcie),
+        _ => None,
+    }
+}

@@ -1,0 +1,100 @@
+//! What a picture of a node shows, whatever it is drawn with.
+
+mod items;
+mod lane;
+mod marks;
+
+pub(super) use items::{Item, Kind};
+use itertools::Itertools;
+pub(super) use lane::{Lane, Rate};
+use lanemap_model::graph::{Medium, NodeIndex, Vertex};
+use lanemap_model::health::Verdict;
+use lanemap_model::{NodeMap, Origin};
+pub(super) use marks::Health;
+use marks::Marks;
+
+/// A socket with its NUMA nodes, or one root whose socket is unknown.
+pub(super) struct Socket {
+    pub name: Option<String>,
+    pub roots: Vec<Item>,
+}
+
+/// A link that is no part of a tree.
+pub(super) struct Span {
+    pub from: NodeIndex,
+    pub to: NodeIndex,
+    pub lane: Lane,
+}
+
+/// A node's parts and links, each with its words, its rate and its health.
+pub struct Scene<'a> {
+    pub(super) map: &'a NodeMap,
+    pub(super) verdict: &'a Verdict,
+    /// Where its rates come from, such as "measured" or "imported and simulated". `None` if all are declared.
+    pub(super) figures: Option<String>,
+    pub(super) sockets: Vec<Socket>,
+    pub(super) interconnects: Vec<Span>,
+    /// From a GPU to another, or to the fabric.
+    pub(super) peers: Vec<Span>,
+    pub(super) fabric: Option<Item>,
+}
+
+impl<'a> Scene<'a> {
+    /// `verdict` is the map's own, or a coordinator's, which also knows the node's past.
+    pub fn new(map: &'a NodeMap, verdict: &'a Verdict) -> Self {
+        let (links, marks) = (map.graph.links(), Marks::new(map, verdict));
+        let (mut interconnects, mut peers) = (Vec::new(), Vec::new());
+        for (edge, (from, to)) in links.edge_indices().filter_map(|edge| Some((edge, links.edge_endpoints(edge)?))) {
+            let span = || Span { from, to, lane: Lane::new(map, &marks, edge) };
+            if links[edge].medium == Medium::Interconnect {
+                interconnects.push(span());
+            } else if marks::joins_peers(&map.graph, edge) {
+                peers.push(span());
+            }
+        }
+        let rated = map.report.transfers.iter().filter(|transfer| transfer.figure.rate().is_some());
+        let origins: Vec<Origin> = rated.map(|transfer| transfer.origin).dedup().sorted().dedup().collect();
+        let builder = items::Builder::new(map, &marks);
+        Self {
+            map,
+            verdict,
+            figures: (!origins.is_empty()).then(|| origins.iter().join(" and ")),
+            sockets: builder.sockets(),
+            interconnects,
+            peers,
+            fabric: map.graph.find(Vertex::Fabric).map(|fabric| builder.item(fabric)),
+        }
+    }
+
+    pub(super) fn vertex(&self, at: NodeIndex) -> Vertex {
+        self.map.graph.links()[at]
+    }
+
+    /// What a rate rests on, in a word.
+    pub(super) fn basis(&self, rate: Rate) -> &str {
+        match rate {
+            Rate::Seen { .. } => self.figures.as_deref().unwrap_or("measured"),
+            Rate::Declared(_) => "declared",
+            Rate::Unknown => "no rate",
+        }
+    }
+}
+
+/// Such as "1 NVLink" and "18 NVLinks".
+pub(super) fn counted(count: impl Into<u64>, noun: &str) -> String {
+    match (count.into(), noun.ends_with("ch")) {
+        (1, _) => format!("1 {noun}"),
+        (count, true) => format!("{count} {noun}es"),
+        (count, false) => format!("{count} {noun}s"),
+    }
+}
+
+/// Cuts text to a number of columns, with an ellipsis.
+pub(super) fn clip(text: &str, columns: usize) -> String {
+    let width = textwrap::core::display_width;
+    if width(text) <= columns {
+        return text.to_owned();
+    }
+    let ends = text.char_indices().map(|(at, _)| at).take_while(|at| width(&text[..*at]) < columns);
+    format!("{}…", text[..ends.last().unwrap_or(0)].trim_end())
+}
