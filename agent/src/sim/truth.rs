@@ -21,12 +21,16 @@ pub struct TrueLimit {
     pub gpus: Vec<GpuIndex>,
     pub direction: Direction,
     pub gbps: Gbps,
+    /// What its GPUs could carry through the links between it and them.
+    pub could_carry: Gbps,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Truth {
     /// By GPU.
     pub homes: Vec<NumaId>,
+    /// What each node's memory serves.
+    pub memory: Gbps,
     /// Every link or memory that host copies of two or more GPUs cross, whether or not they can fill it.
     pub limits: Vec<TrueLimit>,
 }
@@ -37,7 +41,10 @@ impl Truth {
         let all = || declared.gpus.iter().map(|gpu| gpu.index);
         let mut limits = Vec::new();
         for &direction in Direction::VARIANTS {
-            let mut add = |place, gpus, gbps| limits.push(TrueLimit { place, gpus, direction, gbps });
+            let mut add = |place, gpus: Vec<GpuIndex>, gbps| {
+                let could_carry = could_carry(machine, place, &gpus, direction);
+                limits.push(TrueLimit { place, gpus, direction, gbps, could_carry });
+            };
             for (switch, uplink) in declared.switches.iter().zip(&machine.uplinks) {
                 let behind = all().filter(|gpu| machine.switches_above(*gpu).contains(&switch.id));
                 add(Place::Uplink(switch.id), behind.collect(), uplink.towards(direction));
@@ -51,6 +58,30 @@ impl Truth {
             }
         }
         limits.retain(|limit| limit.gpus.len() > 1);
-        Self { homes: machine.homes.clone(), limits }
+        Self { homes: machine.homes.clone(), memory: machine.memory, limits }
     }
+}
+
+/// Sums the tree from its leaves up to `place`. A switch's id is above its parent's.
+fn could_carry(machine: &Blueprint, place: Place, gpus: &[GpuIndex], direction: Direction) -> Gbps {
+    let uplink = |switch: SwitchId| machine.uplinks[usize::from(switch)].towards(direction);
+    let mut arriving = vec![Gbps(0.0); machine.uplinks.len() + 1];
+    let at = |switch: Option<SwitchId>| switch.map_or(machine.uplinks.len(), usize::from);
+    for &gpu in gpus {
+        let mut own = machine.host_links[usize::from(gpu)].towards(direction);
+        if let Place::Sockets(node) = place {
+            own = machine.switches_above(gpu).map(uplink).fold(own, Gbps::min)
+                * machine.distance(node, machine.home(gpu)).rate;
+        }
+        let first = at(machine.switches_above(gpu).next());
+        arriving[first] = arriving[first] + own;
+    }
+    for switch in machine.declared.switches.iter().rev() {
+        let own = arriving[usize::from(switch.id)];
+        if place == Place::Uplink(switch.id) {
+            return own;
+        }
+        arriving[at(switch.parent)] = arriving[at(switch.parent)] + own.min(uplink(switch.id));
+    }
+    arriving[at(None)]
 }

@@ -1,6 +1,20 @@
 //! The topology that measurements reveal.
 
+mod capacity;
+mod disagreement;
+mod gpu_set;
+mod limits;
+mod loading;
+mod locality;
+
 use serde::Serialize;
+use strum::VariantArray;
+
+pub use capacity::{Leg, Limit, fair_rates};
+pub use disagreement::Disagreement;
+pub use gpu_set::GpuSet;
+pub use limits::home_limits;
+pub use locality::{Locality, localities};
 
 use crate::{Direction, Gbps, GpuIndex, NumaId, Report};
 
@@ -14,25 +28,40 @@ pub struct SharedLink {
     pub numa: Option<NumaId>,
 }
 
-/// What the measurements say of a GPU's NUMA node.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Locality {
-    /// It was not measured from more than one node.
-    Unmeasured,
-    NoPreference,
-    /// These nodes are measurably nearer than the rest, and alike among themselves.
-    Nearest(Vec<NumaId>),
-}
-
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Inferred {
-    /// In each direction, two sets of GPUs are nested or apart.
+    /// What GPUs share when each uses its nearest memory. In each direction, two sets of GPUs are nested or apart.
     pub shared_links: Vec<SharedLink>,
+    /// What GPUs share when they use a node that is far from them, which `numa` names.
+    pub socket_links: Vec<SharedLink>,
     /// By GPU index.
     pub localities: Vec<Locality>,
+    pub disagreements: Vec<Disagreement>,
 }
 
 pub fn infer(report: &Report) -> Inferred {
-    Inferred { shared_links: Vec::new(), localities: vec![Locality::Unmeasured; report.machine.gpus.len()] }
+    let loadings = loading::all(report);
+    let localities = locality::given(report, &loadings);
+    let (mut shared_links, mut socket_links) = (Vec::new(), Vec::new());
+    for &direction in Direction::VARIANTS {
+        let loadings: Vec<_> = loadings.iter().filter(|loading| loading.direction == direction).collect();
+        let link = |limit: &Limit| {
+            let (gpus, gbps, numa) = (limit.gpus.iter().collect(), limit.gbps, limit.numa);
+            limit.is_clear.then_some(SharedLink { gpus, direction, gbps, numa })
+        };
+        let near = limits::near(&loadings, &localities);
+        shared_links.extend(near.iter().filter_map(link));
+        socket_links.extend(limits::far(&loadings, &localities, &near).iter().filter_map(link));
+        if loadings.is_empty() {
+            shared_links.extend(limits::under_full_load(report, direction).as_ref().and_then(link));
+        }
+    }
+    for links in [&mut shared_links, &mut socket_links] {
+        links.sort_by(|a, b| (&a.gpus, a.numa, a.direction).cmp(&(&b.gpus, b.numa, b.direction)));
+    }
+    let disagreements = disagreement::all(report, &loadings, &localities, &shared_links);
+    Inferred { shared_links, socket_links, localities, disagreements }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,243 @@
+//! Finds the limits of one direction by loading many GPUs at once, and narrowing down whatever falls short.
+//!
+//! A part is a GPU, or all the GPUs behind a known limit. Links form a tree, so a new limit holds whole parts.
+
+use itertools::Itertools;
+use lanemap_model::Gbps;
+use lanemap_model::infer::{self, GpuSet, Leg, Limit, Locality, fair_rates};
+
+use super::gauge::{Gauge, Reading};
+
+/// A total that moves by less than this share has not moved.
+const UNMOVED: f64 = 0.05;
+/// A part under this share of a group may leave it unnoticed.
+const MINOR: f64 = 0.25;
+/// The effort spent on looking inside known limits: parts in a set, sets considered, and sets loaded.
+const MOST_PARTS: usize = 4;
+const MOST_SETS: usize = 20_000;
+const MOST_LOADS: usize = 400;
+const UNREACHABLE: Gbps = Gbps(f64::INFINITY);
+
+/// Some GPUs, with what they carry if nothing above them is full.
+#[derive(Debug, Clone, Copy)]
+struct Part {
+    gpus: GpuSet,
+    gbps: Gbps,
+}
+
+fn gpus_of(parts: &[Part]) -> GpuSet {
+    parts.iter().map(|part| part.gpus).collect()
+}
+
+fn sum_of(parts: &[Part]) -> Gbps {
+    parts.iter().map(|part| part.gbps).sum()
+}
+
+pub struct Search<'g, 's, 'a> {
+    gauge: &'g mut Gauge<'s, 'a>,
+    /// Each GPU with its own node, by rising index.
+    legs: Vec<Leg>,
+    localities: &'g [Locality],
+    /// Always what the model makes of the groups recorded so far.
+    limits: Vec<Limit>,
+    loads_left: usize,
+}
+
+impl<'g, 's, 'a> Search<'g, 's, 'a> {
+    pub fn new(gauge: &'g mut Gauge<'s, 'a>, legs: Vec<Leg>, localities: &'g [Locality]) -> Self {
+        Self { gauge, legs, localities, limits: Vec::new(), loads_left: MOST_LOADS }
+    }
+
+    pub fn run(mut self) -> Option<()> {
+        let all: GpuSet = self.legs.iter().map(|leg| leg.gpu).collect();
+        // A tree has fewer forks than leaves, which bounds both loops however readings waver.
+        let most = 2 * all.len();
+        for _ in 0..most {
+            let parts = self.parts(all, |_| true);
+            if parts.len() < 2 || !self.try_parts(&parts, &parts, UNREACHABLE)? {
+                break;
+            }
+        }
+        let mut searched = Vec::new();
+        for _ in 0..most {
+            let is_due = |limit: &&Limit| limit.is_clear && !searched.contains(&limit.gpus);
+            let Some(gpus) = self.limits.iter().rfind(is_due).map(|limit| limit.gpus) else { break };
+            searched.push(gpus);
+            self.look_inside(gpus)?;
+        }
+        Some(())
+    }
+
+    fn legs(&self, gpus: GpuSet) -> Vec<Leg> {
+        self.legs.iter().copied().filter(|leg| gpus.contains(leg.gpu)).collect()
+    }
+
+    fn parts(&self, gpus: GpuSet, counts: impl Fn(&Limit) -> bool) -> Vec<Part> {
+        let limits = self.limits.iter().copied().filter(counts).collect_vec();
+        let widest =
+            |gpu| limits.iter().rfind(|limit| limit.gpus.contains(gpu)).map_or(gpu.into(), |it| it.gpus & gpus);
+        let part = |gpus| Part { gpus, gbps: fair_rates(&self.legs(gpus), &limits).into_iter().sum() };
+        gpus.iter().map(widest).unique().map(part).collect()
+    }
+
+    /// The legs of some parts, each with its rate if nothing above its part is full.
+    fn demand(&self, parts: &[Part]) -> (Vec<Leg>, Vec<Gbps>) {
+        let is_inside = |limit: &Limit| parts.iter().any(|part| limit.gpus.is_within(part.gpus));
+        let legs = self.legs(gpus_of(parts));
+        let rates = fair_rates(&legs, &self.limits.iter().copied().filter(is_inside).collect_vec());
+        (legs, rates)
+    }
+
+    /// The legs of some GPUs, each with its rate under the known limits and one more.
+    fn shares(&self, gpus: GpuSet, supposed: Limit) -> (Vec<Leg>, Vec<Gbps>) {
+        let legs = self.legs(gpus);
+        let rates = fair_rates(&legs, &[&self.limits[..], &[supposed]].concat());
+        (legs, rates)
+    }
+
+    /// Loads some of `siblings`, which are behind a limit of `ceiling`. True if that taught a new limit.
+    fn try_parts(&mut self, parts: &[Part], siblings: &[Part], ceiling: Gbps) -> Option<bool> {
+        let (legs, rates) = self.demand(parts);
+        let enough = sum_of(parts).min(ceiling) * self.gauge.noise.bar();
+        let reading = self.gauge.read(&legs, &rates, enough)?;
+        if reading.best >= enough {
+            if ceiling == UNREACHABLE {
+                self.gauge.record(&reading);
+            }
+            return Some(false);
+        }
+        let (culprits, total) = self.narrow_down(parts.to_vec(), reading.best, ceiling)?;
+        let found = self.measure(Limit { gpus: gpus_of(&culprits), numa: None, gbps: total, is_clear: true })?;
+        let may_belong = |part: &&Part| !part.gpus.meets(gpus_of(parts)) || part.gbps < sum_of(&culprits) * MINOR;
+        let doubtful =
+            siblings.iter().filter(|part| !part.gpus.meets(found.0.gpus)).filter(may_belong).copied().collect_vec();
+        let known = self.limits.iter().map(|limit| limit.gpus).collect_vec();
+        self.complete(found, &doubtful)?;
+        Some(self.limits.iter().any(|limit| !known.contains(&limit.gpus)))
+    }
+
+    /// Drops parts, many at a time at first, for as long as the rest stay as overloaded. Those left fill one link.
+    fn narrow_down(&mut self, mut parts: Vec<Part>, mut total: Gbps, ceiling: Gbps) -> Option<(Vec<Part>, Gbps)> {
+        let mut kept_share = total / sum_of(&parts);
+        let mut count = parts.len();
+        while count > 1 {
+            count = count.div_ceil(2);
+            let mut at = 0;
+            while at < parts.len() {
+                let end = parts.len().min(at + count);
+                let rest = [&parts[..at], &parts[end..]].concat();
+                if rest.len() > 1 {
+                    let (legs, rates) = self.demand(&rest);
+                    let relief = UNMOVED.min(sum_of(&parts[at..end]) / sum_of(&rest) / 2.0);
+                    let relieved = sum_of(&rest) * kept_share * (1.0 + relief);
+                    let enough = relieved.min(sum_of(&rest).min(ceiling) * self.gauge.noise.bar());
+                    let best = self.gauge.read(&legs, &rates, enough)?.best;
+                    if best < enough {
+                        (kept_share, total, parts) = (kept_share.max(best / sum_of(&rest)), best, rest);
+                        continue;
+                    }
+                }
+                at = end;
+            }
+        }
+        Some((parts, total))
+    }
+
+    /// The most that a supposed limit's GPUs carry together.
+    fn measure(&mut self, supposed: Limit) -> Option<(Limit, Reading)> {
+        let (legs, rates) = self.shares(supposed.gpus, supposed);
+        let reading = self.gauge.read_fitted(&legs, &rates, UNREACHABLE)?;
+        Some((Limit { gbps: reading.best, ..supposed }, reading))
+    }
+
+    /// Finds which of `doubtful` are behind a limit too, and records all that is to be learnt of it.
+    fn complete(&mut self, (mut limit, mut reading): (Limit, Reading), doubtful: &[Part]) -> Option<()> {
+        let mut others = GpuSet::default();
+        if doubtful.len() > 1 && self.adds_nothing(limit, doubtful)? {
+            others = gpus_of(doubtful);
+        } else {
+            for part in doubtful {
+                if self.adds_nothing(limit, &[*part])? {
+                    others = others | part.gpus;
+                }
+            }
+        }
+        if !others.is_empty() {
+            (limit, reading) = self.measure(Limit { gpus: limit.gpus | others, ..limit })?;
+        }
+        self.gauge.record(&reading);
+        self.reconsider();
+        // Wider limits were measured with jobs sized in ignorance of this one.
+        for wider in self.limits.clone().into_iter().filter(|it| limit.gpus.is_within(it.gpus) && it.gpus != limit.gpus)
+        {
+            let (_, reading) = self.measure(wider)?;
+            self.gauge.record(&reading);
+        }
+        if self.limits.iter().any(|known| known.gpus == limit.gpus && known.is_clear) {
+            let (legs, rates) = self.shares(limit.gpus, limit);
+            self.gauge.confirm_by_kernel(&legs, &rates)?;
+            self.try_another_node(limit, legs, &rates)?;
+        }
+        self.reconsider();
+        Some(())
+    }
+
+    fn adds_nothing(&mut self, limit: Limit, parts: &[Part]) -> Option<bool> {
+        let (legs, rates) = self.shares(limit.gpus | gpus_of(parts), limit);
+        let enough = limit.gbps + (limit.gbps * UNMOVED).min(sum_of(parts) / 2.0);
+        Some(self.gauge.read_fitted(&legs, &rates, enough)?.best < enough)
+    }
+
+    /// Moves one GPU's buffer to another node. That gets round a node's memory, but not round a switch.
+    fn try_another_node(&mut self, limit: Limit, mut legs: Vec<Leg>, rates: &[Gbps]) -> Option<()> {
+        let Ok(home) = legs.iter().map(|leg| leg.numa).all_equal_value() else { return Some(()) };
+        let busiest = rates.iter().copied().position_max_by(Gbps::total_cmp)?;
+        let elsewhere = self.gauge.session.memory_nodes.iter().filter(|numa| **numa != home);
+        let moved = elsewhere.filter_map(|numa| self.gauge.leg(*numa, legs[busiest].gpu));
+        let Some(moved) = moved.max_by(|a, b| a.alone.total_cmp(&b.alone)) else { return Some(()) };
+        legs[busiest] = moved;
+        let as_memory =
+            |known: &Limit| Limit { numa: known.numa.or((known.gpus == limit.gpus).then_some(home)), ..*known };
+        let rates = fair_rates(&legs, &self.limits.iter().map(as_memory).collect_vec());
+        let reading = self.gauge.read_fitted(&legs, &rates, limit.gbps * 1.2)?;
+        self.gauge.record(&reading);
+        Some(())
+    }
+
+    /// A full limit hides the narrower ones behind it, so these show only in sets too small to fill it.
+    fn look_inside(&mut self, gpus: GpuSet) -> Option<()> {
+        let mut tried: Vec<GpuSet> = Vec::new();
+        'again: while let Some(ceiling) = self.limits.iter().find(|limit| limit.gpus == gpus).map(|limit| limit.gbps) {
+            let mut parts = self.parts(gpus, |limit| limit.gpus != gpus && limit.gpus.is_within(gpus));
+            // A part that fills this limit by itself is behind no narrower one.
+            parts.retain(|part| part.gbps < ceiling * self.gauge.noise.bar());
+            let sets = (2..=MOST_PARTS).flat_map(|count| parts.iter().copied().combinations(count));
+            for mut set in sets.take(MOST_SETS) {
+                let least = set.iter().map(|part| part.gbps).fold(UNREACHABLE, Gbps::min);
+                let members = gpus_of(&set);
+                if sum_of(&set) - least >= ceiling || members == gpus || tried.iter().any(|it| members.is_within(*it)) {
+                    continue;
+                }
+                if self.loads_left == 0 {
+                    break;
+                }
+                self.loads_left -= 1;
+                for part in parts.iter().rev().filter(|part| !part.gpus.meets(members)) {
+                    if sum_of(&set) + part.gbps <= ceiling {
+                        set.push(*part);
+                    }
+                }
+                if self.try_parts(&set, &parts, ceiling)? {
+                    continue 'again;
+                }
+                tried.push(gpus_of(&set));
+            }
+            break;
+        }
+        Some(())
+    }
+
+    fn reconsider(&mut self) {
+        self.limits = infer::home_limits(&self.gauge.session.report, self.localities, self.gauge.direction);
+    }
+}

@@ -1,0 +1,109 @@
+//! Where the declared topology and the measured one differ.
+
+use std::fmt;
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::loading::Loading;
+use super::{GpuSet, Locality, SharedLink};
+use crate::{Gbps, GpuIndex, Machine, NumaId, Report, Route, SwitchId};
+
+/// No link carries more than its nominal rate; this allows for a rounded declaration.
+const OVER_NOMINAL: f64 = 1.1;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Disagreement {
+    /// A GPU measures nearer to other nodes than to any that it is declared on.
+    Locality { gpu: GpuIndex, declared: Vec<NumaId>, measured: Vec<NumaId> },
+    /// GPUs share a link, though the declared tree puts them behind different switches.
+    UndeclaredLink { gpus: Vec<GpuIndex>, gbps: Gbps },
+    /// The GPUs declared behind a switch carried more than its uplink could.
+    ExceededUplink { switch: SwitchId, gpus: Vec<GpuIndex>, declared_gbps: Gbps, gbps: Gbps },
+}
+
+impl Disagreement {
+    pub fn gpus(&self) -> &[GpuIndex] {
+        match self {
+            Self::Locality { gpu, .. } => std::slice::from_ref(gpu),
+            Self::UndeclaredLink { gpus, .. } | Self::ExceededUplink { gpus, .. } => gpus,
+        }
+    }
+}
+
+impl fmt::Display for Disagreement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: ", self.gpus().iter().join(", "))?;
+        match self {
+            Self::Locality { declared, measured, .. } => {
+                write!(
+                    f,
+                    "declared on {}; measured nearest to {}",
+                    declared.iter().join(", "),
+                    measured.iter().join(", ")
+                )
+            }
+            Self::UndeclaredLink { gbps, .. } => {
+                write!(f, "declared with no switch in common; measured sharing {gbps}")
+            }
+            Self::ExceededUplink { switch, declared_gbps, gbps, .. } => {
+                write!(f, "declared behind {switch}, whose uplink is {declared_gbps}; measured {gbps} together")
+            }
+        }
+    }
+}
+
+pub(super) fn all(
+    report: &Report,
+    loadings: &[Loading],
+    localities: &[Locality],
+    links: &[SharedLink],
+) -> Vec<Disagreement> {
+    let mut found = misplaced(report, localities).collect_vec();
+    let behind = gpus_by_switch(&report.machine);
+    // A machine that declares no switch above these GPUs hides its tree, and contradicts nothing.
+    let is_undeclared = |link: &&SharedLink| {
+        let gpus: GpuSet = link.gpus.iter().copied().collect();
+        behind.iter().any(|below| below.meets(gpus)) && !behind.iter().any(|below| gpus.is_within(*below))
+    };
+    let undeclared =
+        links.iter().filter(|link| link.numa.is_none()).filter(is_undeclared).dedup_by(|a, b| a.gpus == b.gpus);
+    found.extend(undeclared.map(|link| Disagreement::UndeclaredLink { gpus: link.gpus.clone(), gbps: link.gbps }));
+    for (switch, gpus) in report.machine.switches.iter().zip(behind).filter(|(_, gpus)| gpus.len() > 1) {
+        let through = |loading: &Loading| -> Option<Gbps> {
+            Some(loading.shares()?.filter(|(leg, _)| gpus.contains(leg.gpu)).map(|(_, share)| share).sum())
+        };
+        let most = loadings.iter().filter(|loading| loading.gpus.meets(gpus)).filter_map(through).reduce(Gbps::max);
+        if let Some((gbps, declared_gbps)) = most.zip(switch.pcie.nominal()).filter(|(a, b)| *a > *b * OVER_NOMINAL) {
+            let (switch, gpus, gbps) = (switch.id, gpus.iter().collect(), gbps.rounded());
+            found.push(Disagreement::ExceededUplink { switch, gpus, declared_gbps, gbps });
+        }
+    }
+    found
+}
+
+fn misplaced(report: &Report, localities: &[Locality]) -> impl Iterator<Item = Disagreement> {
+    report.machine.gpus.iter().zip(localities).filter_map(|(gpu, locality)| {
+        let Locality::Nearest(measured) = locality else { return None };
+        let homes = || gpu.numa.iter().filter_map(|numa| report.machine.nearest_memory(*numa));
+        let was_tried = |home| report.best_alone(Route::new(home, gpu.index)).is_some();
+        let is_contradicted = !gpu.numa.is_empty() && homes().all(|home| !measured.contains(&home) && was_tried(home));
+        is_contradicted.then(|| Disagreement::Locality {
+            gpu: gpu.index,
+            declared: gpu.numa.clone(),
+            measured: measured.clone(),
+        })
+    })
+}
+
+/// Leaves out GPUs whose host copies do not use PCIe.
+fn gpus_by_switch(machine: &Machine) -> Vec<GpuSet> {
+    let mut behind = vec![GpuSet::default(); machine.switches.len()];
+    for gpu in machine.gpus.iter().filter(|gpu| machine.link(gpu.index, crate::LinkEnd::Cpu).is_none()) {
+        for switch in machine.switches_from(gpu.switch).map(|switch| usize::from(switch.id)) {
+            behind[switch] = behind[switch] | gpu.index.into();
+        }
+    }
+    behind
+}

@@ -1,0 +1,59 @@
+//! The groups of a report that say something about sharing.
+
+use itertools::Itertools;
+
+use super::{GpuSet, Leg};
+use crate::{Direction, Engine, Gbps, Group, NumaId, Purpose, Rate, Report};
+
+/// Several times what a search of the largest machine records. Comparing them takes quadratic time.
+const MOST: usize = 2048;
+/// A median this far under the best sample is ordinary noise, which the fixed margins allow for.
+const ORDINARY_NOISE: f64 = 0.12;
+
+/// Host copies that ran together in one direction, one for each GPU.
+pub(super) struct Loading<'a> {
+    group: &'a Group,
+    pub direction: Direction,
+    pub legs: Vec<Leg>,
+    pub gpus: GpuSet,
+    /// Set if they all used this node.
+    pub numa: Option<NumaId>,
+    pub total: Rate,
+}
+
+impl<'a> Loading<'a> {
+    fn of(report: &Report, group: &'a Group) -> Option<Self> {
+        let (.., direction) = group.flows.first()?.flow.route.as_host()?;
+        let legs = group.flows.iter().map(|member| {
+            let (numa, gpu, _) = member.flow.route.as_host().filter(|(.., way)| *way == direction)?;
+            Leg::measured(report, numa, gpu, direction)
+        });
+        let legs: Vec<Leg> = legs.collect::<Option<_>>()?;
+        let gpus: GpuSet = legs.iter().map(|leg| leg.gpu).collect();
+        let numa = legs.iter().map(|leg| leg.numa).all_equal_value().ok();
+        let total = *group.total.rate()?;
+        (legs.len() > 1 && gpus.len() == legs.len()).then_some(Self { group, direction, legs, gpus, numa, total })
+    }
+
+    pub fn is_by_copy_engine(&self) -> bool {
+        self.group.flows.iter().all(|member| member.flow.engine == Engine::Copy)
+    }
+
+    /// How much wider every margin must be, because even the best sample may have been disturbed.
+    pub fn doubt(&self) -> f64 {
+        (1.0 - self.total.median / self.total.best - ORDINARY_NOISE).clamp(0.0, 0.1)
+    }
+
+    /// Each leg's part of the best total. Copies that took turns have none: their own rates add up to too much.
+    pub fn shares(&self) -> Option<impl Iterator<Item = (Leg, Gbps)>> {
+        let sum: Gbps = self.group.flows.iter().map(|member| member.gbps).sum::<Option<_>>()?;
+        let scale = self.total.best / sum;
+        let shares = self.group.flows.iter().filter_map(move |member| Some(member.gbps? * scale));
+        (sum < self.total.median * 1.15).then(|| self.legs.iter().copied().zip(shares))
+    }
+}
+
+pub(super) fn all(report: &Report) -> Vec<Loading<'_>> {
+    let groups = report.groups.iter().filter(|group| group.purpose == Purpose::Sharing);
+    groups.filter_map(|group| Loading::of(report, group)).take(MOST).collect()
+}
