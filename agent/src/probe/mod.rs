@@ -10,6 +10,7 @@ mod peers;
 mod recheck;
 mod series;
 mod session;
+mod sharing;
 mod sweep;
 
 use std::sync::Arc;
@@ -99,6 +100,7 @@ pub fn run(hardware: &mut dyn Hardware, options: &Options, watcher: &dyn Watcher
         // Sharing is judged against these figures, so they must be settled first.
         recheck::probe(&mut session);
         session.phase = "shared links";
+        sharing::probe(&mut session);
     }
     peers::probe(&mut session, level);
     if level == Level::Full {

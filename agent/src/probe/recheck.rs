@@ -27,12 +27,16 @@ pub fn probe(session: &mut Session) {
 pub fn add_samples(session: &mut Session, flows: &[Flow], rounds: usize) {
     let earlier = flows.iter().filter_map(|flow| session.report.transfer(*flow, Load::Alone));
     let earlier = earlier.filter_map(|transfer| Some((*transfer, *transfer.figure.rate()?))).collect_vec();
-    let again = |(transfer, _): &(Transfer, Rate)| Series::together([Job::new(transfer.flow, transfer.bytes.unwrap_or(HOST_BYTES))]);
+    let again = |(transfer, _): &(Transfer, Rate)| {
+        Series::together([Job::new(transfer.flow, transfer.bytes.unwrap_or(HOST_BYTES))])
+    };
     let mut all = earlier.iter().map(again).collect_vec();
     session.sample(&mut all, rounds);
     for ((transfer, first), series) in earlier.into_iter().zip(&all) {
         match series.figure(0) {
-            Figure::Rate(later) => session.report.record(Transfer { figure: Figure::Rate(combined(first, later)), ..transfer }),
+            Figure::Rate(later) => {
+                session.report.record(Transfer { figure: Figure::Rate(combined(first, later)), ..transfer })
+            }
             figure @ Figure::Gap(gap) if gap.is_failure() => session.report.record(Transfer { figure, ..transfer }),
             Figure::Gap(_) => {}
         }
