@@ -163,6 +163,11 @@ impl<'a> Case<'a> {
         fastest(self.host.iter().filter(|reading| reading.from == gpu))
     }
 
+    /// Whether all the GPUs that are judged are of one model, in like slots.
+    pub fn is_uniform(&self) -> bool {
+        self.judged_gpus().map(|gpu| self.kinds.get(usize::from(gpu.index))).all_equal()
+    }
+
     pub fn is_virtual(&self) -> bool {
         self.machine.virtual_machine == Some(true)
     }

@@ -5,8 +5,8 @@ use itertools::Itertools;
 use super::case::{Case, PeerClass, Reading, typical};
 use super::paths::{self, Path};
 use super::shortfall::{Expected, Shortfall};
-use super::{Finding, PathClass, Rule, Severity, Status, Verdict};
-use crate::{Direction, Initiator, Load};
+use super::{Finding, Part, PathClass, Rule, Severity, Status, Verdict, gpu_list};
+use crate::{Direction, Gbps, GpuIndex, Initiator, Load};
 
 /// A step this large between sorted rates parts two tiers.
 const TIER_STEP: f64 = 1.12;
@@ -30,7 +30,9 @@ pub fn list(case: &Case, verdict: &Verdict) -> Vec<PathClass> {
         let sorted = readings.iter().copied().sorted_by(|a, b| b.rate.best.total_cmp(&a.rate.best)).collect_vec();
         let tiers = sorted.chunk_by(|a, b| a.rate.best < b.rate.best * TIER_STEP).collect_vec();
         let is_sound = sorted.iter().all(|reading| findings_on(verdict, reading).next().is_none());
-        if expected.is_none() && is_sound && tiers.len() > 1 && tiers.iter().all(|tier| tier.len() > 1) {
+        // A tier is a part of the design, in which every GPU has a route. Fewer routes than that are noise.
+        let senders = sorted.iter().map(|reading| reading.from).unique().count();
+        if expected.is_none() && is_sound && tiers.len() > 1 && tiers.iter().all(|tier| tier.len() >= senders) {
             let named = tiers.into_iter().zip(1..).map(|(tier, n)| (format!("{}, tier {n}", peer_name(class)), tier));
             classes.extend(named.filter_map(|(name, tier)| summary(case, verdict, name, tier, None)));
         } else {
@@ -64,14 +66,13 @@ fn summary(
 ) -> Option<PathClass> {
     let first = readings.first()?;
     let rates = || readings.iter().map(|reading| reading.rate.best);
-    let (slowest, usual) = (rates().reduce(crate::Gbps::min)?, typical(rates())?);
+    let (slowest, usual) = (rates().reduce(Gbps::min)?, typical(rates())?);
     let of_siblings = (readings.len() > 1).then_some(Expected::of_siblings(usual, false));
     let of_links = of_links.filter(|_| first.load == Load::Alone);
     let is_low = |it: &&Reading| {
         [of_links, of_siblings].into_iter().flatten().any(|by| Shortfall::of(it, by, case.thresholds).is_some())
     };
-    let is_idle =
-        |it: &&Finding| matches!(it.rule, Rule::LinksIdle | Rule::SlowerThanStaging) && it.part == super::Part::Node;
+    let is_idle = |it: &&Finding| matches!(it.rule, Rule::LinksIdle | Rule::SlowerThanStaging) && it.part == Part::Node;
     let node_wide = findings_on(verdict, first)
         .filter(is_idle)
         .filter(|it| it.measured_gbps.is_some_and(|gbps| rates().contains(&gbps)));
@@ -83,9 +84,11 @@ fn summary(
         None if expected.is_some() => Status::Pass,
         Some(Severity::Info) | None => Status::Inconclusive,
     };
-    if case.siblings(first.from).count() < case.machine.gpus.len() {
-        name =
-            format!("{name} ({})", super::gpu_list(&readings.iter().map(|it| it.from).sorted().dedup().collect_vec()));
+    let ends = |end: fn(&Reading) -> GpuIndex| readings.iter().map(end).sorted().dedup().collect_vec();
+    let (senders, receivers) = (ends(|it| it.from), ends(|it| it.to));
+    if !case.is_uniform() {
+        let to = if senders == receivers { String::new() } else { format!(" to {}", gpu_list(&receivers)) };
+        name = format!("{name} ({}{to})", gpu_list(&senders));
     }
     Some(PathClass {
         name: if first.load == Load::Alone { name } else { format!("{name}, duplex") },

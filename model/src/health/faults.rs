@@ -57,7 +57,8 @@ fn of_state(case: &Case, gpu: &Gpu, state: GpuState, flow: Option<Flow>) -> Opti
     };
     let severity = if state.is_failed() { Severity::Fail } else { Severity::Info };
     let address = gpu.pci.map(|pci| format!(" ({pci})")).unwrap_or_default();
-    let detail = flow.map(|flow| flow.to_string()).or(gpu.state_reason.clone()).filter(|_| rule != Rule::Missing);
+    let detail = flow.map(|flow| flow.to_string()).or(gpu.state_reason.clone());
+    let detail = detail.filter(|_| !matches!(rule, Rule::Missing | Rule::Busy));
     let message = format!("{}{address} {what}{}", gpu.index, detail.map(|it| format!(": {it}")).unwrap_or_default());
     Some(Finding::new(case.machine, severity, rule, Part::Gpu(gpu.index), message).explained(cause, advice))
 }

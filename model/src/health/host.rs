@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::case::{Case, Notes, Reading, typical};
 use super::shortfall::{Basis, Expected, Shortfall};
-use super::{Finding, Part, Rule, Severity, gpu_list, paths};
+use super::{Finding, Part, Rule, Severity, gpu_list, paths, training};
 use crate::infer::Inferred;
 use crate::{Engine, Gbps, GpuIndex, Load, Origin, Purpose, Route};
 
@@ -67,15 +67,14 @@ fn from_every_node(case: &Case, reading: &Reading) -> impl Iterator<Item = Readi
     transfers.filter(move |it| it.load == Load::Alone && it.flow.engine == flow.engine).filter_map(Reading::of)
 }
 
-/// Of a warning about a link's training and a finding about its rate, only the more severe stays.
+/// A warning about a link's training explains its low rates, and becomes a failure if they all are one.
 fn merge_with_warnings(slow: &mut Slow, notes: &mut Notes) {
     for finding in notes.findings.iter_mut().filter(|it| (it.rule, it.severity) == (Rule::LinkTraining, Severity::Warn))
     {
         let own = finding.gpus.iter().filter_map(|gpu| slow.get(gpu)).collect_vec();
         let all_fail = own.len() == finding.gpus.len() && own.iter().all(|it| it.severity == Severity::Fail);
-        if let Some(worst) = Shortfall::worst(own).filter(|_| all_fail) {
-            let measured = finding.clone().rates(worst.reading.rate.best, worst.expected.gbps, worst.expected.basis);
-            *finding = Finding { severity: Severity::Fail, ..measured };
+        if all_fail {
+            (finding.severity, finding.cause) = (Severity::Fail, training::BAD_CONTACT.to_owned());
         }
         slow.retain(|gpu, own| !finding.gpus.contains(gpu) || own.severity > finding.severity);
     }
@@ -104,13 +103,14 @@ fn blame_engines(case: &Case, all: &[Shortfall], slow: &mut Slow, notes: &mut No
     }
 }
 
-/// The worst shortfall of two or more GPUs, if all that were measured are slow, and slow alike.
+/// The worst shortfall among two or more GPUs, if those that are slow are slow alike and none of the rest is faster.
+/// A GPU in a narrow slot is not slowed by a limit that it never reached.
 fn common_shortfall(case: &Case, gpus: &[GpuIndex], slow: &Slow) -> Option<Shortfall> {
-    let bests = gpus.iter().filter_map(|gpu| Some((slow.get(gpu), case.best_host_reading(*gpu)?.rate.best)));
-    let members: Vec<(&Shortfall, Gbps)> = bests.map(|(own, best)| Some((own?, best))).collect::<Option<_>>()?;
-    let (least, most) = members.iter().map(|(_, best)| *best).minmax().into_option()?;
-    let worst = Shortfall::worst(members.iter().map(|(own, _)| *own));
-    worst.copied().filter(|_| members.len() > 1 && most <= least * ALIKE)
+    let best = |gpu: &GpuIndex| case.best_host_reading(*gpu).map(|reading| reading.rate.best);
+    let own = gpus.iter().filter_map(|gpu| slow.get(gpu)).collect_vec();
+    let least = own.iter().filter_map(|it| best(&it.reading.from)).reduce(Gbps::min)?;
+    let is_common = own.len() > 1 && gpus.iter().filter_map(best).all(|best| best <= least * ALIKE);
+    Shortfall::worst(own).copied().filter(|_| is_common)
 }
 
 fn blame_node(case: &Case, slow: &mut Slow, notes: &mut Notes) {

@@ -3,7 +3,6 @@
 use itertools::Itertools;
 
 use super::case::{Case, Notes, Reading, fastest, typical};
-use super::paths::link_name;
 use super::shortfall::{Expected, Shortfall};
 use super::{Finding, Part, Rule, Severity};
 use crate::{Gpu, GpuIndex, LinkEnd, LinkKind, Machine, Origin, Pcie, PeerLink};
@@ -81,15 +80,14 @@ fn check_counts(case: &Case, kind: LinkKind, notes: &mut Notes) {
             // The odd card out has nothing to be bridged to.
             [(_, 0, _)] if is_bridges => return,
             [(a, up, usual), (b, ..)] if up > 0 || is_bridges => {
-                let message =
-                    format!("{a} and {b} each have {up} {} links up where like GPUs have {usual}", link_name(kind));
+                let message = format!("{a} and {b} each have {up} {} up where like GPUs have {usual}", plural(kind));
                 return notes.findings.push(links_down(case, Part::Pair(a, b), message));
             }
             _ => {}
         }
     }
     for (gpu, up, usual) in short {
-        let message = format!("{gpu} has {up} {} links up where like GPUs have {usual}", link_name(kind));
+        let message = format!("{gpu} has {up} {} up where like GPUs have {usual}", plural(kind));
         let finding = links_down(case, Part::PeerLinks(gpu), message);
         notes.findings.push(match peer_shortfall(case, gpu, !is_bridges) {
             Some(slow) => {
@@ -100,6 +98,10 @@ fn check_counts(case: &Case, kind: LinkKind, notes: &mut Notes) {
             None => finding,
         });
     }
+}
+
+fn plural(kind: LinkKind) -> &'static str {
+    if kind == LinkKind::Xgmi { "XGMI links" } else { "NVLinks" }
 }
 
 fn is_on_fabric(machine: &Machine) -> bool {

@@ -57,7 +57,7 @@ impl fmt::Display for Path {
     }
 }
 
-pub fn link_name(kind: LinkKind) -> &'static str {
+fn link_name(kind: LinkKind) -> &'static str {
     match kind {
         LinkKind::Nvlink => "NVLink",
         LinkKind::Xgmi => "XGMI",
@@ -124,7 +124,6 @@ pub fn host_expected(machine: &Machine, gpu: &Gpu, engine: Engine, thresholds: &
     let own = (&gpu.pcie, gpu.pcie.nominal()?);
     let above = uplinks(machine, gpu).filter_map(|link| Some((link, link.nominal()?)));
     let (narrowest, nominal) = above.fold(own, |least, next| if next.1 < least.1 { next } else { least });
-    let under_load = gpu.pcie.under_load;
-    let basis = Basis::Pcie { link: narrowest.working(), under_load };
-    Some(Expected { gbps: thresholds.pcie_delivers(nominal, engine), basis, can_fail: under_load })
+    let basis = Basis::Pcie { link: narrowest.working(), under_load: narrowest.under_load };
+    Some(Expected { gbps: thresholds.pcie_delivers(nominal, engine), basis, can_fail: gpu.pcie.under_load })
 }

@@ -4,6 +4,7 @@ use super::case::{Case, Notes, fastest, typical};
 use super::{Finding, Part, Rule, Severity, gpu_list};
 use crate::{Gpu, GpuIndex, LinkEnd, Origin, Pcie, PcieLink};
 
+pub const BAD_CONTACT: &str = "A badly seated card, a bad riser or cable, or a BIOS setting.";
 const RESEAT: &str = "Power off, reseat the card with its riser or cable, and check the slot's settings in the BIOS.";
 
 /// A link, and the GPUs that reach the host through it.
@@ -80,7 +81,7 @@ fn of_degraded(case: &Case, link: &Link) -> Option<Finding> {
     let cause = match (link.pcie.under_load, may_be_by_design) {
         (false, _) => "A badly seated card, riser or cable, unless the link was saving power when it was read.",
         (_, true) => "The host may give this virtual machine less than the slot that it shows.",
-        _ => "A badly seated card, a bad riser or cable, or a BIOS setting.",
+        _ => BAD_CONTACT,
     };
     let message = format!("{} trained at {now} where both its ends allow {ceiling}", link.name());
     let finding = Finding::new(case.machine, severity, Rule::LinkTraining, link.part, message);

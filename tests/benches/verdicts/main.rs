@@ -1,1 +1,73 @@
-fn main() {}
+//! Grades `check` on seeded simulated machines, and times the rules. Arguments: how many machines, and the first seed.
+
+#[path = "../../health/survey.rs"]
+mod survey;
+
+use std::hint::black_box;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+use lanemap_agent::sim::{Defect, Simulation};
+use lanemap_coordinator::comparison::{Cohorts, Record, Summary};
+use lanemap_model::health::{self, Status, Thresholds};
+use rayon::prelude::*;
+use strum::VariantArray;
+use survey::Outcome;
+
+fn main() -> ExitCode {
+    let mut numbers = std::env::args().filter_map(|argument| argument.parse::<u64>().ok());
+    let (count, first) = (numbers.next().unwrap_or(1000), numbers.next().unwrap_or(0));
+    let outcomes: Vec<Outcome> = (first..first + count).into_par_iter().map(Outcome::of).collect();
+
+    let statuses = outcomes.iter().counts_by(|outcome| outcome.healthy);
+    let tally = Status::VARIANTS.iter().map(|status| format!("{} {status}", statuses.get(status).unwrap_or(&0)));
+    println!("{count} simulated machines with noise 0.3, while healthy: {}", tally.format(", "));
+    println!("\n{:<12} {:>8} {:>14}", "fault", "injected", "blamed rightly");
+    for defect in Defect::VARIANTS {
+        let injected = outcomes.iter().filter(|outcome| outcome.fault.defect == *defect).collect_vec();
+        let right = injected.iter().filter(|outcome| outcome.is_blamed_rightly()).count();
+        println!("{:<12} {:>8} {right:>14}", defect.to_string(), injected.len());
+    }
+    let same = outcomes.iter().filter(|outcome| outcome.is_indistinguishable()).count();
+    println!("\n{same} uplinks had one GPU behind an undeclared link, and count as that GPU's host link.");
+
+    let is_wrong = |outcome: &&Outcome| outcome.healthy == Status::Fail || !outcome.is_blamed_rightly();
+    let wrong =
+        outcomes.iter().filter(is_wrong).inspect(|it| println!("wrong (healthy: {}): {it}", it.healthy)).count();
+    time_the_rules();
+    if wrong == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn time_the_rules() {
+    println!(
+        "\n{:<12} {:>9} {:>10} {:>18} {:>18}",
+        "machine", "transfers", "judge", "record and tally", "against the fleet"
+    );
+    let thresholds = Thresholds::default();
+    for name in ["nvswitch-1", "nvswitch-8", "cube-mesh-8", "pcie-8", "nvswitch-32"] {
+        let map = survey::map(&Simulation { noise: 0.3, ..Simulation::builtin(name, 1).expect("a built-in machine") });
+        let summary = Summary::of(&map.report, &map.verdict);
+        let (mut cohorts, mut record) = (Cohorts::default(), Record::default());
+        (0..10_000).for_each(|_| cohorts.add(&summary));
+        let judge = median_time(|| health::judge(&map.report, &map.inferred, &thresholds));
+        let ingest = median_time(|| {
+            let latest = Summary::of(&map.report, &map.verdict);
+            record.observe(&map, &latest, &thresholds);
+            cohorts.remove(&summary);
+            cohorts.add(&latest);
+            (record.verdict(&map, &thresholds), record.to_bytes())
+        });
+        let compare = median_time(|| cohorts.compare(&summary, &map.report, &thresholds));
+        println!("{name:<12} {:>9} {judge:>10.1?} {ingest:>18.1?} {compare:>18.1?}", map.report.transfers.len());
+    }
+}
+
+fn median_time<T>(mut work: impl FnMut() -> T) -> Duration {
+    let time = |_| {
+        let start = Instant::now();
+        black_box(work());
+        start.elapsed()
+    };
+    (0..201).map(time).sorted().nth(100).unwrap_or_default()
+}

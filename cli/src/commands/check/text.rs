@@ -1,0 +1,112 @@
+//! Verdicts for a person.
+
+use std::time::Duration;
+
+use anstyle::{AnsiColor, Style};
+use itertools::Itertools;
+use lanemap_model::Gbps;
+use lanemap_proto::v1::{CheckResponse, Finding, NodeVerdict, PathClass};
+
+use crate::output::{FAIL, HEADING, QUIET, Table, WARN, paint, wrap};
+
+/// Under the first word of a finding's message.
+const HANG: &str = "      ";
+
+pub fn render(answer: &CheckResponse) -> String {
+    let blocks = match &answer.nodes[..] {
+        [node] => vec![paths(&node.paths), findings(&answer.findings), untested(node), headline(node)],
+        nodes => {
+            let detailed = nodes.iter().filter(|node| !node.paths.is_empty() || !node.untested.is_empty());
+            let mut blocks =
+                detailed.flat_map(|node| [headline(node), paths(&node.paths), untested(node)]).collect_vec();
+            // A note that is true of a kind of machine would be repeated for each one.
+            let shown = answer.findings.iter().filter(|finding| finding.severity != "info" || !blocks.is_empty());
+            let listed = shown.map(|finding| paragraph(finding, &format!("{}: ", finding.node))).join("\n");
+            blocks.extend([listed, tally(nodes)]);
+            blocks
+        }
+    };
+    blocks.into_iter().filter(|block| !block.is_empty()).join("\n")
+}
+
+/// One node's findings, each with its rates, its likely cause and what to try.
+pub fn findings(findings: &[Finding]) -> String {
+    findings.iter().map(|finding| paragraph(finding, "")).join("\n")
+}
+
+fn paragraph(finding: &Finding, prefix: &str) -> String {
+    let label = paint(style(&finding.severity), format_args!("{:<4}", finding.severity.to_uppercase()));
+    let mut text = wrap(&format!("{label}  "), &format!("{prefix}{}", finding.message));
+    let rates = finding.measured_gbps.zip(finding.expected_gbps).map(|(measured, expected)| {
+        let basis = finding.basis.as_ref().map(|basis| format!(" ({basis})")).unwrap_or_default();
+        format!("{}; expected {}{basis}", Gbps(measured), Gbps(expected))
+    });
+    for (name, line) in
+        [("Rate: ", &rates.unwrap_or_default()), ("Cause:", &finding.cause), ("Try:  ", &finding.advice)]
+    {
+        if !line.is_empty() {
+            text += &wrap(&format!("{HANG}{} ", paint(QUIET, name)), line);
+        }
+    }
+    text
+}
+
+fn style(word: &str) -> Style {
+    match word {
+        "fail" => FAIL,
+        "warn" => WARN,
+        "pass" => AnsiColor::Green.on_default(),
+        _ => Style::new(),
+    }
+}
+
+fn paths(classes: &[PathClass]) -> String {
+    if classes.is_empty() {
+        return String::new();
+    }
+    let mut table =
+        Table::new(["Path (GB/s)", "Engine", ">Routes", ">Slowest", ">Typical", ">Expected", "Verdict", "Basis"]);
+    for class in classes {
+        table.row([
+            class.name.clone(),
+            class.engine.clone(),
+            class.routes.to_string(),
+            Gbps(class.slowest_gbps).number(),
+            Gbps(class.typical_gbps).number(),
+            class.expected_gbps.map_or("-".to_owned(), |gbps| Gbps(gbps).number()),
+            if class.status == "inconclusive" { "-".to_owned() } else { paint(style(&class.status), &class.status) },
+            class.basis.clone().unwrap_or("nothing to compare with".to_owned()),
+        ]);
+    }
+    table.to_string()
+}
+
+fn untested(node: &NodeVerdict) -> String {
+    let lines: String = node.untested.iter().map(|line| wrap("  - ", line)).collect();
+    if lines.is_empty() { lines } else { format!("{}\n{lines}", paint(HEADING, "Not tested")) }
+}
+
+fn headline(node: &NodeVerdict) -> String {
+    let mut facts = vec![node.origin.clone()];
+    if node.age_seconds >= 60 {
+        facts.push(format!("{} ago", humantime::format_duration(Duration::from_secs(node.age_seconds / 60 * 60))));
+    }
+    if node.stale {
+        facts.push("its agent is silent".to_owned());
+    }
+    format!("{}: {} ({})\n", paint(HEADING, &node.name), paint(style(&node.status), &node.status), facts.join(", "))
+}
+
+fn tally(nodes: &[NodeVerdict]) -> String {
+    let count = |is_it: &dyn Fn(&NodeVerdict) -> bool| nodes.iter().filter(|node| is_it(node)).count();
+    let by_status = ["pass", "inconclusive", "warn", "fail"].map(|word| (word, count(&|node| node.status == word)));
+    let by_status =
+        by_status.map(|(word, n)| if n > 0 { paint(style(word), format!("{n} {word}")) } else { format!("0 {word}") });
+    let remarks = [
+        ("simulated", count(&|node| node.origin == "simulated")),
+        ("imported", count(&|node| node.origin == "imported")),
+        ("silent", count(&|node| node.stale)),
+    ];
+    let remarks = remarks.iter().filter(|(_, n)| *n > 0).map(|(word, n)| format!(" ({n} {word})")).join("");
+    format!("{} nodes{remarks}: {}\n", nodes.len(), by_status.join(", "))
+}
