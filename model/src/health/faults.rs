@@ -80,6 +80,14 @@ fn severity_of(gap: Gap, origin: Origin) -> Severity {
 fn check_copies(case: &Case, failed: &[(Gap, Flow, Origin)], notes: &mut Notes) {
     let Some(&(gap, _, origin)) = failed.first() else { return };
     let ((state, rule, what), severity) = (meaning(gap), severity_of(gap, origin));
+    let gpus = failed.iter().flat_map(|(_, flow, _)| flow.route.gpus()).sorted_unstable().dedup().collect_vec();
+    if origin == Origin::Imported && gpus.len() > 1 {
+        // Another tool fails a whole test, without saying which of its copies went wrong.
+        let message = format!("copies {what} in a test of {} GPUs, and the file does not say whose", gpus.len());
+        let finding = Finding::new(case.machine, severity, rule, Part::Node, message).about(gpus);
+        let cause = "A failing GPU or link, or peer access that the board does not carry out.";
+        return notes.findings.push(finding.explained(cause, "Run `lanemap check` on the machine to find the part."));
+    }
     let is_gpus_own = |finding: &Finding| matches!(finding.part, Part::Gpu(_)) && finding.severity >= severity;
     let mut blamed = notes.explained(is_gpus_own);
     for &(_, flow, _) in failed {

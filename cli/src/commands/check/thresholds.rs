@@ -29,5 +29,5 @@ fn read(path: &Path) -> anyhow::Result<Thresholds> {
     let mut bytes = Vec::new();
     File::open(path)?.take(LARGEST_FILE.0 + 1).read_to_end(&mut bytes)?;
     anyhow::ensure!(bytes.len() as u64 <= LARGEST_FILE.0, "a thresholds file may hold at most {LARGEST_FILE}");
-    Ok(toml::from_str(&String::from_utf8_lossy(&bytes))?)
+    Ok(toml::from_str(&lanemap_formats::read::text(&bytes))?)
 }
