@@ -15,6 +15,7 @@ impl Graph {
         match limit {
             Limit::Link(edge, way) => self.describe_edge(edge, way),
             Limit::BothWays(edge) => format!("{}, busy both ways", self.describe_edge(edge, Way::Forward)),
+            Limit::Wanted => "its own demand".to_owned(),
             Limit::Alone(route) => format!("the rate of {route} alone"),
             Limit::Crowded(route) => format!("the collapse of {route} beside other peer flows"),
             Limit::Shared(place) => {

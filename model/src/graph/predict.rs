@@ -23,6 +23,8 @@ pub enum Limit {
     Alone(Route),
     /// What a route was measured to fall to beside other peer flows.
     Crowded(Route),
+    /// The flow gets all that it asked for.
+    Wanted,
 }
 
 /// A limit is listed twice if the route uses it twice.
@@ -71,6 +73,11 @@ impl Graph {
 
     /// The rate of each flow while all run.
     pub fn predict(&self, routes: &[Route]) -> Result<Vec<Prediction>, NoRoute> {
+        self.predict_wanting(routes, &[])
+    }
+
+    /// The same for flows that each take no more than their entry in `wanted`, if they have one.
+    pub fn predict_wanting(&self, routes: &[Route], wanted: &[Gbps]) -> Result<Vec<Prediction>, NoRoute> {
         let crowded = routes.iter().filter(|route| route.as_peer().is_some()).count() > 1;
         let limits = routes.iter().map(|route| self.limits(*route, crowded)).collect::<Result<Vec<_>, _>>()?;
         let mut places = FxHashMap::default();
@@ -90,6 +97,11 @@ impl Graph {
             let own = matches!(pool.limit, Limit::Alone(_) | Limit::Crowded(_));
             own || !unshared || self.measured_alone(routes[pool.users[0]]).is_none()
         });
+        for (flow, &gbps) in wanted.iter().enumerate().take(routes.len()) {
+            let basis = limits[flow].iter().min_by(|a, b| a.1.gbps.total_cmp(&b.1.gbps)).map(|(_, most)| most.basis);
+            let capacity = Capacity { gbps, basis: basis.unwrap_or(Basis::Assumed) };
+            pools.push(Pool { limit: Limit::Wanted, capacity, users: vec![flow] });
+        }
         let shares = share_fairly(&pools, routes.len());
         let prediction = |((route, limits), (gbps, place)): ((&Route, &Limits), (Gbps, usize))| {
             let pool = &pools[place];

@@ -1,0 +1,71 @@
+//! The CPUs that go with each GPU.
+
+use itertools::Itertools;
+use lanemap_model::{CpuSet, GpuIndex, NodeMap, NumaId};
+
+use super::selection::GpuSet;
+
+#[derive(Debug, Clone, Default)]
+pub struct Cpus {
+    pub cpus: CpuSet,
+    /// Counted through the sockets.
+    pub cores: CpuSet,
+    /// None of the allowed CPUs is near the GPU, so these are the nearest that are allowed.
+    pub remote: bool,
+    /// There are fewer cores than GPUs, so another GPU has this one too.
+    pub doubled: bool,
+}
+
+/// The CPUs near one GPU that the job may use, and whether it had to go further for them.
+fn pool(map: &NodeMap, gpu: GpuIndex, allowed: Option<&CpuSet>) -> (CpuSet, bool) {
+    let machine = &map.report.machine;
+    let permitted = |cpus: &CpuSet| allowed.map_or_else(|| cpus.clone(), |allowed| cpus.intersection(allowed));
+    let home = map.graph.home(gpu).and_then(|home| machine.numa_node(home.numa?));
+    let Some(home) = home else {
+        let nodes = machine.numa_nodes.iter().map(|node| &node.cpus);
+        let all = CpuSet::union(nodes.chain(machine.sockets.iter().flat_map(|socket| &socket.cores)));
+        return (permitted(&all), false);
+    };
+    // A GPU on a node that has CPUs but no memory keeps those CPUs, and borrows only the memory.
+    let borrows = |id: &&NumaId| **id != home.id && machine.nearest_memory(**id) == Some(home.id);
+    let declared = machine.gpu(gpu).and_then(|gpu| gpu.numa.iter().exactly_one().ok()).filter(borrows);
+    let near = declared.and_then(|id| machine.numa_node(*id)).filter(|node| !node.cpus.is_empty()).unwrap_or(home);
+    let own = permitted(&near.cpus);
+    if !own.is_empty() || near.cpus.is_empty() {
+        return (own, false);
+    }
+    let others = machine.numa_nodes.iter().enumerate().filter(|(_, node)| !permitted(&node.cpus).is_empty());
+    let nearest = others.min_by_key(|(at, node)| (near.distances.get(*at), node.socket != near.socket));
+    (nearest.map(|(_, node)| permitted(&node.cpus)).unwrap_or_default(), true)
+}
+
+/// Each core with a thread in `pool`: its number, if the map lists cores, and those threads.
+fn cores_of(map: &NodeMap, pool: &CpuSet) -> Vec<(Option<u16>, CpuSet)> {
+    let all = (0..).zip(map.report.machine.sockets.iter().flat_map(|socket| &socket.cores));
+    let within = all.filter(|(_, threads)| threads.iter().any(|cpu| pool.contains(cpu)));
+    let cores = within.map(|(number, threads)| (Some(number), threads.intersection(pool))).collect_vec();
+    if cores.is_empty() { pool.iter().map(|cpu| (None, [cpu].into_iter().collect())).collect() } else { cores }
+}
+
+/// By GPU index. With `divide`, GPUs of `sharers` that have the same CPUs near them each get their own whole cores.
+///
+/// A GPU's share does not depend on which job it goes to, so jobs that are placed separately never share a core.
+pub fn assign(map: &NodeMap, sharers: GpuSet, allowed: Option<&CpuSet>, divide: bool) -> Vec<Cpus> {
+    let mut assigned = vec![Cpus::default(); map.report.machine.gpus.len()];
+    let pools = sharers.gpus().map(|gpu| (pool(map, gpu, allowed), gpu)).sorted_by(|a, b| a.0.0.cmp(&b.0.0));
+    for neighbours in pools.collect_vec().chunk_by(|a, b| a.0.0 == b.0.0) {
+        let cores = cores_of(map, &neighbours[0].0.0);
+        let parts = if divide { neighbours.len() } else { 1 };
+        for (place, ((_, remote), gpu)) in neighbours.iter().enumerate() {
+            let (start, end) = (place % parts * cores.len() / parts, (place % parts + 1) * cores.len() / parts);
+            let share = cores.get(start..end.max(start + 1)).unwrap_or_default();
+            assigned[usize::from(*gpu)] = Cpus {
+                cpus: CpuSet::union(share.iter().map(|(_, threads)| threads)),
+                cores: share.iter().filter_map(|(number, _)| *number).collect(),
+                remote: *remote,
+                doubled: (1..parts).contains(&cores.len()),
+            };
+        }
+    }
+    assigned
+}

@@ -1,0 +1,224 @@
+//! The nodes and GPUs that a request names.
+
+use std::fmt;
+use std::ops::{BitAnd, BitOr, Sub};
+
+use itertools::Itertools;
+use lanemap_model::{Gpu, GpuIndex, GpuRef, Machine, limits};
+use rustc_hash::FxHashMap;
+use tonic::Status;
+
+use super::{invalid, unmet};
+use crate::fleet::{Node, View};
+
+/// Some of one node's GPUs, by number.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GpuSet(u128);
+
+const _: () = assert!(limits::GPUS <= u128::BITS as usize);
+
+impl GpuSet {
+    /// Those numbered below `count`.
+    pub fn first(count: usize) -> Self {
+        Self(!u128::MAX.unbounded_shl(count as u32))
+    }
+
+    pub fn with(self, number: impl Into<usize>) -> Self {
+        Self(self.0 | 1 << number.into())
+    }
+
+    pub fn contains(self, number: impl Into<usize>) -> bool {
+        self.0 >> number.into() & 1 == 1
+    }
+
+    pub fn len(self) -> usize {
+        self.0.count_ones() as usize
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn numbers(self) -> impl Iterator<Item = usize> + Clone {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let lowest = (rest != 0).then(|| rest.trailing_zeros() as usize)?;
+            rest &= rest - 1;
+            Some(lowest)
+        })
+    }
+
+    pub fn gpus(self) -> impl Iterator<Item = GpuIndex> + Clone {
+        self.numbers().map(|number| GpuIndex(number as u16))
+    }
+}
+
+impl<N: Into<usize>> FromIterator<N> for GpuSet {
+    fn from_iter<I: IntoIterator<Item = N>>(numbers: I) -> Self {
+        numbers.into_iter().fold(Self::default(), Self::with)
+    }
+}
+
+impl BitAnd for GpuSet {
+    type Output = Self;
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl BitOr for GpuSet {
+    type Output = Self;
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl Sub for GpuSet {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+}
+
+impl fmt::Display for GpuSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.gpus().format(", ").fmt(f)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Selected<'a> {
+    /// In [`View::nodes`].
+    pub position: usize,
+    pub node: &'a Node,
+    pub gpus: GpuSet,
+}
+
+impl<'a> Selected<'a> {
+    pub fn whole(view: &'a View, position: usize) -> Self {
+        let node = &view.nodes()[position];
+        Self { position, node, gpus: GpuSet::first(node.gpus.len()) }
+    }
+
+    pub fn machine(&self) -> &'a Machine {
+        &self.node.map.report.machine
+    }
+
+    pub fn each(&self) -> impl Iterator<Item = &'a Gpu> + use<'a> {
+        let all = &self.machine().gpus;
+        self.gpus.numbers().map(|number| &all[number])
+    }
+}
+
+/// The GPUs that one entry of a list names, and its node if it names one.
+pub fn parse_gpus(text: &str) -> Result<(Option<&str>, Vec<GpuRef>), Status> {
+    let text = text.trim();
+    let (node, gpu) = text.split_once('/').map_or((None, text), |(node, gpu)| (Some(node), gpu));
+    let range = gpu.split_once('-').and_then(|(first, last)| Some((first.parse().ok()?, last.parse().ok()?)));
+    match range {
+        Some((GpuIndex(first), GpuIndex(last))) if first <= last && usize::from(last) < limits::GPUS => {
+            Ok((node, (first..=last).map(|index| GpuRef::Index(GpuIndex(index))).collect()))
+        }
+        _ => Ok((node, vec![gpu.parse().map_err(invalid)?])),
+    }
+}
+
+/// The nodes of `nodes`, or all, in name order; and of each the GPUs of `gpus`, or all. A node with none is left out.
+pub fn select<'a>(view: &'a View, nodes: &[String], gpus: &[String]) -> Result<Vec<Selected<'a>>, Status> {
+    if view.nodes().is_empty() && nodes.is_empty() {
+        return Err(unmet("no node has reported yet"));
+    }
+    let position = |name: &str| view.position(name).ok_or_else(|| view.not_found(name));
+    let mut named: Vec<usize> = nodes.iter().map(|name| position(name)).try_collect()?;
+    named.sort_unstable();
+    named.dedup();
+    let considered = || if named.is_empty() { (0..view.nodes().len()).collect() } else { named.clone() };
+    if gpus.is_empty() {
+        return Ok(considered().into_iter().map(|at| Selected::whole(view, at)).collect());
+    }
+
+    let mut chosen: FxHashMap<usize, GpuSet> = FxHashMap::default();
+    let mut choose = |at: usize, wanted: &GpuRef| {
+        let gpu = view.nodes()[at].map.report.machine.find_gpu(wanted).map(|gpu| gpu.index);
+        gpu.inspect(|gpu| {
+            let set = chosen.entry(at).or_default();
+            *set = set.with(*gpu);
+        })
+    };
+    let missing = |at: usize, wanted| {
+        let node = &view.nodes()[at];
+        Status::not_found(format!("none of the {} GPUs of {} is {wanted}, or several are", node.gpus.len(), node.name))
+    };
+    let mut anywhere = Vec::new();
+    for text in gpus {
+        match parse_gpus(text)? {
+            (None, wanted) => anywhere.extend(wanted),
+            (Some(name), wanted) => {
+                let at = position(name)?;
+                if named.is_empty() || named.binary_search(&at).is_ok() {
+                    wanted
+                        .into_iter()
+                        .try_for_each(|gpu| choose(at, &gpu).map(drop).ok_or_else(|| missing(at, gpu)))?;
+                }
+            }
+        }
+    }
+    let anywhere = anywhere.into_iter().unique().collect_vec();
+    if anywhere.len() > limits::GPUS {
+        return Err(invalid(format!("write NODE/GPU in a list of more than {} GPUs", limits::GPUS)));
+    }
+    let considered = if anywhere.is_empty() { Vec::new() } else { considered() };
+    for wanted in anywhere {
+        match (considered.iter().filter_map(|at| choose(*at, &wanted)).count(), &considered[..]) {
+            (0, [only]) => return Err(missing(*only, wanted)),
+            (0, _) => return Err(Status::not_found(format!("no node has {wanted}"))),
+            _ => {}
+        }
+    }
+    let chosen = chosen.into_iter().sorted_unstable();
+    Ok(chosen.map(|(at, gpus)| Selected { gpus, ..Selected::whole(view, at) }).collect())
+}
+
+/// Words that a GPU's name must hold. A word matches from the start of one of the name's, but never within a number,
+/// so that `a10` finds an A10G and not an A100.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Model(Vec<String>);
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
+}
+
+impl Model {
+    pub fn new(text: &str) -> Self {
+        Self(words(text).map(str::to_owned).collect())
+    }
+
+    pub fn matches(&self, gpu: &Gpu) -> bool {
+        let starts = |word: &str, wanted: &str| {
+            word.split_at_checked(wanted.len()).is_some_and(|(head, rest)| {
+                head.eq_ignore_ascii_case(wanted) && !rest.starts_with(|c: char| c.is_ascii_digit())
+            })
+        };
+        let name = gpu.name.as_deref().unwrap_or_default();
+        self.0.iter().all(|wanted| words(name).any(|word| starts(word, wanted)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_model_is_not_found_within_a_longer_number() {
+        let matches =
+            |wanted, name: &str| Model::new(wanted).matches(&Gpu { name: Some(name.into()), ..Gpu::default() });
+        assert!(matches("a100 80gb", "NVIDIA A100-SXM4-80GB") && matches("A10", "NVIDIA A10G"));
+        assert!(!matches("a10", "NVIDIA A100-SXM4-80GB") && !matches("H200", "NVIDIA GH200"));
+    }
+
+    #[test]
+    fn a_set_holds_every_gpu_that_a_report_can() {
+        assert_eq!(GpuSet::first(limits::GPUS).numbers().last(), Some(limits::GPUS - 1));
+        assert_eq!(GpuSet::first(2).to_string(), "gpu0, gpu1");
+    }
+}

@@ -1,0 +1,104 @@
+//! Whole shares that add up exactly.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+use lanemap_proto::v1;
+use tonic::Status;
+
+use crate::hints::invalid;
+
+/// The fastest GPU's speed as a whole number, which keeps the products within 128 bits.
+const FULL_SPEED: f64 = (1_u64 << 52) as f64;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Work {
+    items: u64,
+    align: u64,
+}
+
+impl Work {
+    pub fn new(request: &v1::SplitRequest) -> Result<Self, Status> {
+        let align = request.align.max(1);
+        if request.first.checked_add(request.items).is_none() {
+            return Err(invalid("the last item's number does not fit in 64 bits"));
+        }
+        if !request.first.is_multiple_of(align) {
+            return Err(invalid(format!("the first item, {}, is not a multiple of {align}", request.first)));
+        }
+        Ok(Self { items: request.items, align })
+    }
+
+    /// Each gets its share rounded down, and the first with the most cores gets what is left.
+    pub fn by_cores(self, cores: &[u64]) -> Vec<u64> {
+        self.divide(cores, |blocks, _, left| {
+            if let Some(largest) = cores.iter().copied().map(Reverse).position_min() {
+                blocks[largest] += left;
+            }
+        })
+    }
+
+    /// What is left goes one block each to those that rounding cost the most, so that all finish together.
+    pub fn by_speeds(self, speeds: &[f64]) -> Vec<u64> {
+        let fastest = speeds.iter().copied().fold(0.0, f64::max);
+        let weights = speeds.iter().map(|speed| (speed / fastest * FULL_SPEED).round() as u64).collect_vec();
+        self.divide(&weights, |blocks, losses, left| {
+            for loser in (0..blocks.len()).sorted_by_key(|at| Reverse(losses[*at])).take(left as usize) {
+                blocks[loser] += 1;
+            }
+        })
+    }
+
+    fn divide(self, weights: &[u64], give_rest: impl FnOnce(&mut [u64], &[u128], u64)) -> Vec<u64> {
+        let whole = self.items / self.align;
+        let total = weights.iter().copied().map(u128::from).sum::<u128>().max(1);
+        let products = weights.iter().map(|weight| u128::from(whole) * u128::from(*weight));
+        let (mut blocks, losses): (Vec<u64>, Vec<u128>) = products.map(|p| ((p / total) as u64, p % total)).unzip();
+        let left = whole - blocks.iter().sum::<u64>();
+        give_rest(&mut blocks, &losses, left);
+        let mut shares = blocks.into_iter().map(|blocks| blocks * self.align).collect_vec();
+        // Only the last share with any work can be a part block long without moving another's start.
+        let last = shares.iter().rposition(|share| *share > 0).or(weights.iter().position(|weight| *weight > 0));
+        if let Some(last) = last {
+            shares[last] += self.items % self.align;
+        }
+        shares
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn the_remainder_goes_to_the_first_gpu_with_the_most_cores() {
+        assert_eq!(Work { items: 10, align: 1 }.by_cores(&[1, 3, 3]), [1, 5, 4]);
+        assert_eq!(Work { items: u64::MAX, align: 1 }.by_cores(&[16896, 16896]), [1 << 63, (1 << 63) - 1]);
+    }
+
+    #[test]
+    fn speeds_in_a_simple_ratio_give_that_ratio() {
+        assert_eq!(Work { items: 600, align: 1 }.by_speeds(&[1.0, 2.0, 0.0, 3.0]), [100, 200, 0, 300]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn shares_add_up_and_start_on_a_boundary(
+            items: u64,
+            align in 1..5000_u64,
+            cores in prop::collection::vec(1..30_000_u64, 1..20),
+        ) {
+            let work = Work { items, align };
+            for shares in [work.by_cores(&cores), work.by_speeds(&cores.iter().map(|c| *c as f64).collect_vec())] {
+                prop_assert_eq!(shares.iter().sum::<u64>(), items);
+                let mut before_last = shares.iter().filter(|share| **share > 0).rev().skip(1);
+                prop_assert!(before_last.all(|share| share % align == 0));
+            }
+        }
+    }
+}
