@@ -7,7 +7,7 @@ use tonic::Status;
 
 use super::cores::{self, Cpus};
 use super::evidence::Grounds;
-use super::selection::{GpuSet, select};
+use super::selection::{select, visible};
 use super::{invalid, unmet};
 use crate::fleet::{Node, View};
 
@@ -17,17 +17,16 @@ pub fn answer(view: &View, request: &v1::AffinityRequest, now: Timestamp) -> Res
     let mut grounds = Grounds::default();
     for selected in select(view, &request.nodes, &request.gpus)? {
         let (node, graph) = (selected.node, &selected.node.map.graph);
-        let sharers =
-            if allowed.is_some() || !request.share_cores { selected.gpus } else { GpuSet::first(node.gpus.len()) };
-        let cpus = cores::assign(&node.map, sharers, allowed.as_ref(), request.share_cores);
-        for gpu in selected.gpus.gpus() {
+        let gpus = if request.gpus.is_empty() { selected.gpus & visible(selected.machine()) } else { selected.gpus };
+        let cpus = cores::assign(&node.map, gpus, allowed.as_ref(), request.share_cores);
+        for gpu in gpus.gpus() {
             let rank = rank(node, gpu, &cpus[usize::from(gpu)], &mut response.notes);
             let basis = match graph.home(gpu).map(|home| home.preference) {
                 Some(Preference::Measured | Preference::NoneMeasurable) => Basis::Measured,
                 Some(Preference::OnlyNode) if rank.host_gbps.is_some() => Basis::Measured,
                 _ => Basis::Declared,
             };
-            if rank.failure.is_none() || selected.gpus.len() == 1 {
+            if rank.failure.is_none() || gpus.len() == 1 {
                 grounds.add(&node.map.report, basis, [Route::new(graph.home_memory(gpu), gpu)]);
             }
             response.ranks.push(rank);

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use lanemap_model::{CpuSet, GpuIndex, NodeMap, NumaId};
 
-use super::selection::GpuSet;
+use super::selection::{GpuSet, visible};
 
 #[derive(Debug, Clone, Default)]
 pub struct Cpus {
@@ -47,11 +47,20 @@ fn cores_of(map: &NodeMap, pool: &CpuSet) -> Vec<(Option<u16>, CpuSet)> {
     if cores.is_empty() { pool.iter().map(|cpu| (None, [cpu].into_iter().collect())).collect() } else { cores }
 }
 
-/// By GPU index. With `divide`, GPUs of `sharers` that have the same CPUs near them each get their own whole cores.
+/// By GPU index. With `divide`, GPUs that have the same CPUs near them each get their own whole cores.
 ///
 /// A GPU's share does not depend on which job it goes to, so jobs that are placed separately never share a core.
-pub fn assign(map: &NodeMap, sharers: GpuSet, allowed: Option<&CpuSet>, divide: bool) -> Vec<Cpus> {
-    let mut assigned = vec![Cpus::default(); map.report.machine.gpus.len()];
+/// A job that is confined to some of the CPUs has those to itself, so they go to the GPUs that it can see.
+pub fn assign(map: &NodeMap, wanted: GpuSet, allowed: Option<&CpuSet>, divide: bool) -> Vec<Cpus> {
+    let machine = &map.report.machine;
+    let withholds =
+        |allowed: &CpuSet| machine.numa_nodes.iter().any(|node| node.cpus.intersection(allowed) != node.cpus);
+    let sharers = match allowed {
+        _ if !divide => wanted,
+        Some(allowed) if withholds(allowed) => wanted | visible(machine),
+        _ => GpuSet::first(machine.gpus.len()),
+    };
+    let mut assigned = vec![Cpus::default(); machine.gpus.len()];
     let pools = sharers.gpus().map(|gpu| (pool(map, gpu, allowed), gpu)).sorted_by(|a, b| a.0.0.cmp(&b.0.0));
     for neighbours in pools.collect_vec().chunk_by(|a, b| a.0.0 == b.0.0) {
         let cores = cores_of(map, &neighbours[0].0.0);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{BitAnd, BitOr, Sub};
 
 use itertools::Itertools;
-use lanemap_model::{Gpu, GpuIndex, GpuRef, Machine, limits};
+use lanemap_model::{Gpu, GpuIndex, GpuRef, GpuState, Machine, limits};
 use rustc_hash::FxHashMap;
 use tonic::Status;
 
@@ -108,6 +108,11 @@ impl<'a> Selected<'a> {
         let all = &self.machine().gpus;
         self.gpus.numbers().map(|number| &all[number])
     }
+}
+
+/// Those that neither `CUDA_VISIBLE_DEVICES` nor a device cgroup hid from whoever made the map.
+pub fn visible(machine: &Machine) -> GpuSet {
+    machine.gpus.iter().filter(|gpu| gpu.state != GpuState::Hidden).map(|gpu| gpu.index).collect()
 }
 
 /// The GPUs that one entry of a list names, and its node if it names one.

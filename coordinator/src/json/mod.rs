@@ -15,6 +15,7 @@ use http::header::CONTENT_TYPE;
 use http::{Method, StatusCode};
 use lanemap_formats::saved::{self, SavedNode};
 use lanemap_proto::v1::fleet_server::Fleet as _;
+use lanemap_proto::v1::hints_server::Hints as _;
 use lanemap_proto::v1::{GetReportsRequest, WatchRequest};
 use serde::de::DeserializeOwned;
 use tonic::{Code, Status};
@@ -43,6 +44,10 @@ pub fn routes(services: &Services) -> Router {
         .route("/v1/nodes", query!(fleet.list_nodes))
         .route("/v1/map", get(map).post(map))
         .route("/v1/changes", get(changes))
+        .route("/v1/affinity", query!(hints.affinity))
+        .route("/v1/place", query!(hints.place))
+        .route("/v1/split", query!(hints.split))
+        .route("/v1/predict", query!(hints.predict))
         .route("/v1/check", query!(fleet.check))
         .route("/v1/history", query!(fleet.history))
         .route("/v1/probe", post(call!(fleet.probe)))
