@@ -1,1 +1,11 @@
-//! End-to-end tests.
+//! The agent, clients' connections, and access to a coordinator, through the binary and the wire.
+
+mod browsers;
+mod clients;
+mod credentials;
+mod enrolment;
+mod outages;
+mod probing;
+mod roles;
+mod settings;
+mod support;

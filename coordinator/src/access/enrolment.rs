@@ -50,7 +50,7 @@ impl enrolment_server::Enrolment for Enrolment {
                     tracing::warn!("refused to enrol a second {node}, admitted by {caller}");
                     return Err(Status::already_exists(format!(
                         "{node} is already enrolled with another key; if this machine replaces it or has lost its \
-                         state, an operator must first run `lanemap remove {node}`"
+                         state, an operator must first run `lanemap nodes --remove {node}`"
                     )));
                 }
                 None => return Err(Status::failed_precondition("this key was removed, or is another node's")),
@@ -73,7 +73,7 @@ impl enrolment_server::Enrolment for Enrolment {
         tracing::info!("{caller} revoked the credentials named {name}");
         if register.holder(&name).await.map_err(unavailable)?.is_some() {
             return Err(Status::failed_precondition(format!(
-                "the node {name} keeps its certificate until you run `lanemap remove {name}`; any other credentials \
+                "the node {name} keeps its certificate until you run `lanemap nodes --remove {name}`; any other credentials \
                  of that name are revoked"
             )));
         }

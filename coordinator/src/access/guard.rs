@@ -6,32 +6,36 @@ use std::time::SystemTime;
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures_util::StreamExt;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 use http_body_util::{BodyStream, StreamBody};
-use tonic::{Code, Status};
+use tonic::Status;
 
 use super::{Access, Authority, Caller, Identity, Peer, Role, browser};
+use crate::json;
 
 /// What a caller may ask without being able to read. Enrolment makes its own checks.
 const OPEN_PATHS: [&str; 4] = ["/healthz", "/readyz", "/grpc.health.v1.Health/Check", "/lanemap.v1.Enrolment/Enrol"];
+/// Has a browser ask for a token. Unlike a cookie, a password is not sent to other ports of the same host.
+const SIGN_IN: &str = r#"Basic realm="Lanemap: any user name, and a token as the password""#;
 
 pub(super) async fn guard(State(access): State<Access>, mut request: Request, next: Next) -> Response {
-    let is_grpc =
-        request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+    let is_grpc = json::is_grpc(&request);
     let mut response = match access.admit(&request) {
         Ok(caller) => {
             request.headers_mut().remove(AUTHORIZATION);
             request.extensions_mut().insert(caller.clone());
             next.run(request).await.map(|body| access.while_valid(&caller, body))
         }
-        Err(refusal) if is_grpc => refusal.into_http(),
-        Err(refusal) => refuse(&refusal),
+        Err(refusal) => json::refuse(is_grpc, refusal),
     };
+    if response.status() == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(SIGN_IN));
+    }
     if !is_grpc {
         browser::confine(response.headers_mut());
     }
@@ -87,13 +91,4 @@ fn read_authorization(header: &HeaderValue, authority: &Authority) -> Result<Ide
         Some(pair.split_once(':')?.1.to_owned())
     };
     authority.read_token(token().unwrap_or_default().trim())
-}
-
-fn refuse(refusal: &Status) -> Response {
-    let body = axum::Json(serde_json::json!({ "error": refusal.message() }));
-    if refusal.code() != Code::Unauthenticated {
-        return (StatusCode::FORBIDDEN, body).into_response();
-    }
-    let challenge = [(WWW_AUTHENTICATE, r#"Basic realm="Lanemap: any user name, and a token as the password""#)];
-    (StatusCode::UNAUTHORIZED, challenge, body).into_response()
 }

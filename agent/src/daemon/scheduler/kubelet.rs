@@ -96,3 +96,57 @@ impl Container {
             || claimed.any(|claimed| claimed.driver.is_empty() || names_a_gpu(&claimed.driver))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use prost::encoding::bytes::encode;
+    use tokio::net::UnixListener;
+    use tokio_stream::wrappers::UnixListenerStream;
+
+    use super::*;
+
+    fn field(tag: u32, parts: &[&[u8]]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        encode(tag, &parts.concat(), &mut bytes);
+        bytes
+    }
+
+    /// Asks a stand-in for the kubelet that has one pod with this container.
+    async fn allocation_with(container: Vec<u8>) -> Option<String> {
+        let pod = field(1, &[&field(1, &[b"train-0"]), &field(2, &[b"ml"]), &field(3, &[&container])]);
+        let kubelet = tower::service_fn(move |request: http::Request<tonic::body::Body>| {
+            assert_eq!(request.uri().path(), "/v1.PodResourcesLister/List");
+            let mut pods = Pods::decode(&pod[..]).map(tonic::Response::new).ok();
+            let list = tower::service_fn(move |_: tonic::Request<()>| std::future::ready(Ok(pods.take().unwrap())));
+            let mut server = tonic::server::Grpc::new(tonic_prost::ProstCodec::default());
+            async move { Ok::<_, Infallible>(server.unary(list, request).await) }
+        });
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("kubelet.sock");
+        assert!(allocation(&socket).await.is_err());
+        let incoming = UnixListenerStream::new(UnixListener::bind(&socket).unwrap());
+        tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(kubelet, incoming));
+        allocation(&socket).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn any_kind_of_gpu_that_a_pod_holds_counts() {
+        let device =
+            |resource: &str, id: &str| field(2, &[&field(1, &[resource.as_bytes()]), &field(2, &[id.as_bytes()])]);
+        let claim = |driver: &str| field(5, &[&field(4, &[&field(2, &[driver.as_bytes()])])]);
+        for held in [
+            device("nvidia.com/gpu", "0"),
+            device("nvidia.com/mig-1g.10gb", "MIG-1"),
+            device("example.com/h100", "GPU-1::2"),
+            claim("gpu.nvidia.com"),
+            claim(""),
+        ] {
+            assert_eq!(allocation_with(held).await.unwrap(), "Kubernetes has given a GPU to the pod ml/train-0");
+        }
+        for other in [Vec::new(), device("rdma/hca", "3"), claim("dra.net")] {
+            assert_eq!(allocation_with(other).await, None);
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! How nodes get, keep and lose their names.
+
+use std::time::Duration;
+
+use lanemap_testkit::Sandbox;
+use lanemap_testkit::fleet::{Signal, until};
+
+use crate::support::{agent, has_reports, node_where, once, secure, state, with_credentials};
+
+const JOIN: &str = "--name n1 --credentials fleet/join.token";
+const AS_NODE: &str = "nodes --credentials lanemap/n1+simulated/node.pem";
+const AS_OPERATOR: &str = "--credentials fleet/operator.token";
+
+fn certificate(sandbox: &Sandbox) -> Vec<u8> {
+    std::fs::read(state(sandbox, "node.pem")).expect("a certificate")
+}
+
+#[test]
+fn a_node_enrols_once_and_then_needs_no_token() {
+    let sandbox = with_credentials();
+    let coordinator = secure(&sandbox, "");
+    once(&coordinator, "--name n1 --credentials fleet/operator.token").exits(3).says("needs a join token");
+    once(&coordinator, JOIN).exits(0);
+    coordinator.run(&format!("credentials revoke join {AS_OPERATOR}")).exits(0);
+    once(&coordinator, JOIN).exits(0);
+    once(&coordinator, "--name n1").exits(0);
+    once(&coordinator, "--name n2 --credentials fleet/join.token").exits(3).says("revoked");
+    coordinator.run(AS_NODE).exits(0).says("n1");
+    coordinator.run(&format!("credentials revoke n1 {AS_OPERATOR}")).exits(1).says("keeps its certificate");
+}
+
+#[test]
+fn a_join_token_cannot_take_an_enrolled_name_until_the_node_is_removed() {
+    let sandbox = with_credentials();
+    let mut coordinator = secure(&sandbox, "");
+    once(&coordinator, JOIN).exits(0);
+    coordinator.restart();
+    let other_machine = format!("{JOIN} --state-dir elsewhere");
+    once(&coordinator, &other_machine).exits(1).says("n1 is already enrolled with another key");
+    node_where(&coordinator, "n1", |node| node["reports"] == 1);
+
+    let _replacement = agent(&coordinator, &other_machine);
+    coordinator.run(&format!("nodes --remove n1 {AS_OPERATOR}")).exits(0);
+    node_where(&coordinator, "n1", has_reports(1));
+    coordinator.run(AS_NODE).exits(3).says("n1 was removed");
+    once(&coordinator, "--name n1").exits(1).says("needs a join token to return");
+    once(&coordinator, JOIN).exits(1).says("already enrolled");
+}
+
+#[test]
+fn removal_ends_a_stream_and_only_a_join_token_brings_the_node_back() {
+    let sandbox = with_credentials();
+    let coordinator = secure(&sandbox, "");
+    let remove = || coordinator.run(&format!("nodes --remove n1 {AS_OPERATOR}")).exits(0);
+    let mut with_token = agent(&coordinator, JOIN);
+    node_where(&coordinator, "n1", has_reports(1));
+    let first_key = std::fs::read(state(&sandbox, "node.key")).unwrap();
+    remove();
+    node_where(&coordinator, "n1", has_reports(1));
+    assert_ne!(std::fs::read(state(&sandbox, "node.key")).unwrap(), first_key);
+    with_token.stop(Signal::TERM);
+
+    let mut without = agent(&coordinator, "--name n1");
+    without.says("connected to");
+    remove();
+    without.says("needs a join token to return");
+    assert_eq!(coordinator.json(&format!("nodes {AS_OPERATOR}"))["nodes"], serde_json::json!([]));
+}
+
+#[test]
+fn certificates_renew_unaided_even_after_they_have_expired() {
+    let sandbox = with_credentials();
+    let coordinator = secure(&sandbox, "--certificate-life 2s");
+    once(&coordinator, JOIN).exits(0);
+    until("the certificate to expire", || coordinator.run(AS_NODE).stderr.contains("expired"));
+
+    let _agent = agent(&coordinator, "--name n1");
+    node_where(&coordinator, "n1", has_reports(2));
+    let renewed = certificate(&sandbox);
+    until("a renewal beside the stream", || certificate(&sandbox) != renewed);
+    std::thread::sleep(Duration::from_secs(3));
+    coordinator.run(&format!("probe n1 --wait {AS_OPERATOR}")).exits(0);
+}
+
+#[test]
+fn after_the_store_is_lost_a_node_claims_its_name_again_with_its_certificate() {
+    let sandbox = with_credentials();
+    once(&secure(&sandbox, ""), JOIN).exits(0);
+    let afresh = secure(&sandbox, "--store new.db");
+    once(&afresh, "--name n1").exits(0);
+    once(&afresh, &format!("{JOIN} --state-dir elsewhere")).exits(1).says("already enrolled");
+}
+
+#[test]
+fn a_node_that_is_given_its_certificate_keeps_its_name_without_any_state() {
+    let sandbox = with_credentials();
+    let coordinator = secure(&sandbox, "");
+    sandbox.run("credentials issue n1 --role node --authority fleet").exits(0);
+    for boot in ["first", "second"] {
+        once(&coordinator, &format!("--name n1 --credentials n1.pem --state-dir {boot}")).exits(0);
+    }
+    once(&coordinator, "--name n2 --credentials n1.pem").exits(3).says("may not enrol n2");
+    once(&coordinator, JOIN).exits(1).says("already enrolled");
+}
