@@ -84,17 +84,20 @@ pub enum DaemonError {
 
 /// Runs until `shutdown`. Once started, only an agent with `once` can fail.
 pub async fn run(settings: Settings, on_report: OnReport, shutdown: CancellationToken) -> Result<(), DaemonError> {
-    let Settings { target, labels, once, .. } = settings;
+    let Settings { mut target, labels, once, .. } = settings;
     let is_live = matches!(target, Target::Live);
     let scheduler = Scheduler::new(settings.scheduler, settings.kubelet_socket, is_live);
     let name = match settings.name {
         Some(name) => name,
-        None => match scheduler.node_name().await {
-            Some(name) => name,
-            None if is_live => NodeName::resembling(&scheduler::host_name()),
-            None => target.discover(None)?.name,
-        },
+        None => scheduler.node_name().await.unwrap_or_else(|| match &target {
+            Target::Live => NodeName::resembling(&scheduler::host_name()),
+            Target::Simulated(simulation) => simulation.name.clone(),
+        }),
     };
+    if let Target::Simulated(simulation) = &mut target {
+        // Its GPUs' UUIDs follow from its name.
+        simulation.name = name.clone();
+    }
     // A trial run with the simulator must not pause the real node, or leave reports in its spool.
     let folder = Folder::open(settings.state_dir.join(format!("{name}{}", if is_live { "" } else { "+simulated" })))?;
     let memory = Memory::open(folder.clone())?;
