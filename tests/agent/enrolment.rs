@@ -1,7 +1,5 @@
 //! How nodes get, keep and lose their names.
 
-use std::time::Duration;
-
 use lanemap_testkit::Sandbox;
 use lanemap_testkit::fleet::{Signal, until};
 
@@ -78,7 +76,6 @@ fn certificates_renew_unaided_even_after_they_have_expired() {
     node_where(&coordinator, "n1", has_reports(2));
     let renewed = certificate(&sandbox);
     until("a renewal beside the stream", || certificate(&sandbox) != renewed);
-    std::thread::sleep(Duration::from_secs(3));
     coordinator.run(&format!("probe n1 --wait {AS_OPERATOR}")).exits(0);
 }
 
@@ -99,6 +96,6 @@ fn a_node_that_is_given_its_certificate_keeps_its_name_without_any_state() {
     for boot in ["first", "second"] {
         once(&coordinator, &format!("--name n1 --credentials n1.pem --state-dir {boot}")).exits(0);
     }
-    once(&coordinator, "--name n2 --credentials n1.pem").exits(3).says("may not enrol n2");
+    once(&coordinator, "--name n2 --credentials n1.pem").exits(3).says("may not report as n2");
     once(&coordinator, JOIN).exits(1).says("already enrolled");
 }

@@ -113,7 +113,8 @@ impl Http<'_> {
     fn tls(&self) -> Result<rustls::ClientConnection, Box<dyn std::error::Error>> {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(self.sandbox.path("fleet/ca.crt"))?)?;
-        let config = rustls::ClientConfig::builder().with_root_certificates(roots);
+        let config = rustls::ClientConfig::builder_with_provider(lanemap_proto::connect::cryptography());
+        let config = config.with_safe_default_protocol_versions()?.with_root_certificates(roots);
         let config = match self.certificate.map(|file| self.sandbox.path(file)) {
             Some(file) => config.with_client_auth_cert(
                 vec![CertificateDer::from_pem_file(&file)?],

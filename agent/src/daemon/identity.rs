@@ -20,13 +20,14 @@ const KEY: &str = "node.key";
 /// With the key again, so that commands on the node can use it too.
 const CERTIFICATE: &str = "node.pem";
 const RETRY: Duration = Duration::from_secs(60);
-const DEADLINE: Duration = Duration::from_secs(60);
+const DEADLINE: Duration = Duration::from_secs(30);
 
 pub(super) struct Identity {
     name: NodeName,
     folder: Folder,
     remote: Remote,
-    join_token: Option<Credentials>,
+    /// It is then the credentials in `remote`.
+    has_join_token: bool,
     certificate: Option<Credentials>,
     renew_at: Instant,
 }
@@ -46,24 +47,19 @@ impl Identity {
             }
             given => (None, given.or(kept)),
         };
-        let remote = Remote::new(coordinators, join_token.clone().or_else(|| certificate.clone()))?;
-        Ok(Self { name, folder, remote, join_token, certificate, renew_at: Instant::now() })
+        let has_join_token = join_token.is_some();
+        let remote = Remote::new(coordinators, join_token.or_else(|| certificate.clone()))?;
+        Ok(Self { name, folder, remote, has_join_token, certificate, renew_at: Instant::now() })
     }
 
     pub fn coordinators(&self) -> &[Address] {
         self.remote.addresses()
     }
 
-    pub fn renew_soon(&mut self) {
-        self.renew_at = Instant::now();
-    }
-
-    /// The coordinators, approached as this node. If it is time to enrol or renew, coordinator `index` is asked.
-    pub async fn remote(&mut self, index: usize) -> Result<Remote, Status> {
-        if self.coordinators()[index].uses_tls() && Instant::now() >= self.renew_at {
-            self.renew(index).await?;
-        }
-        Ok(self.certificate.clone().map_or_else(|| self.remote.clone(), |own| self.remote.with_credentials(own)))
+    /// The coordinators, approached as this node, or `None` if it must first [`Self::renew`] to be let in at `index`.
+    pub fn remote(&self, index: usize) -> Option<Remote> {
+        let own = self.certificate.clone().map(|certificate| self.remote.with_credentials(certificate));
+        own.or_else(|| (!self.coordinators()[index].uses_tls()).then(|| self.remote.clone()))
     }
 
     /// Renews beside a stream that stays open.
@@ -78,12 +74,13 @@ impl Identity {
         std::future::pending().await
     }
 
-    async fn renew(&mut self, index: usize) -> Result<(), Status> {
+    /// Asks coordinator `index` for a certificate: for the key in use if it will, or else with the join token.
+    pub async fn renew(&mut self, index: usize) -> Result<(), Status> {
         if let Some(certificate) = self.certificate.clone() {
             let key =
                 key_in(certificate.expose()).ok_or_else(|| Status::unauthenticated("this node's key is unusable"))?;
             match self.enrol(&self.remote.with_credentials(certificate).dial(index).await?, &key).await {
-                Err(refusal) if self.join_token.is_some() && refusal.code() != Code::Unavailable => {}
+                Err(refusal) if self.has_join_token && is_refusal(&refusal) => {}
                 result => return result,
             }
         }
@@ -115,6 +112,12 @@ impl Identity {
         self.renew_at = Instant::now() + Duration::from_millis(answer.renew_after_ms.max(100));
         Ok(())
     }
+}
+
+/// Trying again will not help, until an operator steps in.
+pub(super) fn is_refusal(status: &Status) -> bool {
+    use Code::{AlreadyExists, FailedPrecondition, PermissionDenied, Unauthenticated};
+    matches!(status.code(), Unauthenticated | PermissionDenied | AlreadyExists | FailedPrecondition)
 }
 
 fn key_in(pem: &str) -> Option<KeyPair> {

@@ -8,7 +8,7 @@ use lanemap_proto::v1::Hello;
 use tokio::time::Instant;
 use tonic::{Code, Status};
 
-use super::identity::Identity;
+use super::identity::{Identity, is_refusal};
 use super::outbox::Outbox;
 use super::session::Session;
 
@@ -44,13 +44,8 @@ impl<'a> Link<'a> {
         let mut failures = 0;
         loop {
             let (trouble, was_useful) = self.attach(index).await;
-            let is_refusal =
-                matches!(trouble.code(), Code::Unauthenticated | Code::PermissionDenied | Code::AlreadyExists);
-            if self.once && is_refusal {
+            if self.once && is_refusal(&trouble) {
                 return trouble;
-            }
-            if trouble.code() == Code::Unauthenticated {
-                self.identity.renew_soon();
             }
             if was_useful {
                 (backoff, failures) = (BACKOFF.build(), 0);
@@ -74,11 +69,7 @@ impl<'a> Link<'a> {
 
     /// Why the stream ended or never began, and whether it did any good.
     async fn attach(&mut self, index: usize) -> (Status, bool) {
-        let open = async {
-            let connection = self.identity.remote(index).await?.dial(index).await?;
-            Session::open(&connection, self.hello.clone(), self.outbox).await
-        };
-        let mut session = match open.await {
+        let mut session = match self.open(index).await {
             Ok(session) => session,
             Err(trouble) => return (trouble, false),
         };
@@ -90,6 +81,20 @@ impl<'a> Link<'a> {
         };
         let trouble = Status::new(end.code(), format!("lost the coordinator at {address}: {}", end.message()));
         (trouble, session.has_delivered() || since.elapsed() >= STEADY)
+    }
+
+    /// A certificate that is lacking or not accepted is replaced, once.
+    async fn open(&mut self, index: usize) -> Result<Session<'a>, Status> {
+        match self.try_open(index).await {
+            Err(refusal) if refusal.code() == Code::Unauthenticated => self.identity.renew(index).await?,
+            result => return result,
+        }
+        self.try_open(index).await
+    }
+
+    async fn try_open(&self, index: usize) -> Result<Session<'a>, Status> {
+        let remote = self.identity.remote(index).ok_or_else(|| Status::unauthenticated("this node is not enrolled"))?;
+        Session::open(&remote.dial(index).await?, self.hello.clone(), self.outbox).await
     }
 }
 

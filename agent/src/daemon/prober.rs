@@ -106,7 +106,7 @@ impl<'a, N: Node> Prober<'a, N> {
             }
             self.introduce().await;
             self.publish();
-            let next_heartbeat = started + self.word.borrow().heartbeat();
+            let next_heartbeat = started + self.word.borrow().heartbeat().min(interval);
             tokio::select! {
                 () = sleep_until(next_heartbeat) => {}
                 _ = self.word.changed() => {}

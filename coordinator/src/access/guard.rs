@@ -1,18 +1,20 @@
 //! What every request passes before any handler sees it.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::task::{Poll, ready};
+use std::time::{Duration, SystemTime};
 
-use axum::body::{Body, HttpBody};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt, stream};
 use http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use http::{HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::{BodyStream, StreamBody};
+use hyper::body::Frame;
 use tonic::Status;
 
 use super::{Access, Authority, Caller, Identity, Peer, Role, browser};
@@ -29,7 +31,7 @@ pub(super) async fn guard(State(access): State<Access>, mut request: Request, ne
         Ok(caller) => {
             request.headers_mut().remove(AUTHORIZATION);
             request.extensions_mut().insert(caller.clone());
-            next.run(request).await.map(|body| access.while_valid(&caller, body))
+            next.run(request).await.map(|body| access.while_valid(&caller, body, is_grpc))
         }
         Err(refusal) => json::refuse(is_grpc, refusal),
     };
@@ -71,13 +73,29 @@ impl Access {
         }))
     }
 
-    /// Cuts off a stream when its caller's credentials are revoked or expire.
-    fn while_valid(&self, caller: &Caller, body: Body) -> Body {
+    /// Cuts off a stream when its caller's credentials are revoked or expire. A node's do not expire under it, since it
+    /// renews them beside the stream.
+    fn while_valid(&self, caller: &Caller, body: Body, is_grpc: bool) -> Body {
         let (Caller::Known(identity), None) = (caller, body.size_hint().exact()) else { return body };
-        let left = identity.expires.since(SystemTime::now().into()) + std::time::Duration::from_secs(1);
-        let end = tokio::time::timeout(left, self.0.register.revocation(identity.id.clone()));
-        Body::new(StreamBody::new(BodyStream::new(body).take_until(end)))
+        let revoked = self.0.register.revocation(identity.id.clone());
+        let left = identity.expires.since(SystemTime::now().into()) + Duration::from_secs(1);
+        let end = match identity.role {
+            Role::Node => revoked.boxed(),
+            _ => tokio::time::timeout(left, revoked).map(drop).boxed(),
+        };
+        let mut frames = BodyStream::new(body).take_until(end);
+        let frames = stream::poll_fn(move |context| {
+            let frame = ready!(frames.poll_next_unpin(context));
+            Poll::Ready(frame.or_else(|| frames.take_result().filter(|()| is_grpc).map(|()| Ok(last_word()))))
+        });
+        Body::new(StreamBody::new(frames))
     }
+}
+
+fn last_word() -> Frame<Bytes> {
+    let mut trailers = HeaderMap::new();
+    let _ = Status::unauthenticated("the credentials have been revoked or have expired").add_header(&mut trailers);
+    Frame::trailers(trailers)
 }
 
 /// Programs send a bearer token. A browser asks its user for a password, and sends that.

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 pub use authority::{Authority, AuthorityError};
 pub use caller::{Caller, Identity, Role};
+use http::StatusCode;
 use lanemap_model::NodeName;
 use lanemap_proto::v1::enrolment_server::EnrolmentServer;
 pub use tls::Peer;
@@ -25,11 +26,13 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tonic::Status;
 use tonic::server::NamedService;
+use tower_http::timeout::Timeout;
 
 use self::browser::Names;
 use self::enrolment::Enrolment;
 use self::register::Register;
 use self::tls::Tls;
+use crate::limits;
 
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
@@ -124,6 +127,7 @@ impl Access {
     pub fn guard(&self, routes: axum::Router) -> axum::Router {
         let enrolment =
             EnrolmentServer::new(Enrolment::new(self.clone())).max_decoding_message_size(enrolment::MAX_REQUEST_BYTES);
+        let enrolment = Timeout::with_status_code(enrolment, StatusCode::SERVICE_UNAVAILABLE, limits::REQUEST_TIME);
         routes
             .route_service(&format!("/{}/{{method}}", EnrolmentServer::<Enrolment>::NAME), enrolment)
             .layer(axum::middleware::from_fn_with_state(self.clone(), guard::guard))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lanemap_model::Timestamp;
-use lanemap_proto::connect::Fingerprint;
+use lanemap_proto::connect::{Fingerprint, cryptography};
 use parking_lot::Mutex;
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
@@ -47,7 +47,8 @@ impl Tls {
     pub fn new(authority: Arc<Authority>, names: Vec<String>) -> Result<Self, Error> {
         let mut roots = RootCertStore::empty();
         roots.add(authority.certificate().clone())?;
-        let verifier = WebPkiClientVerifier::builder(roots.into()).build().map_err(general)?;
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(roots.into(), cryptography()).build().map_err(general)?;
         let tls = Self { authority, names, clients: Arc::new(Deferred(verifier)), current: Mutex::new(None) };
         tls.acceptor()?;
         Ok(tls)
@@ -69,7 +70,8 @@ impl Tls {
         }
         let key = rcgen::KeyPair::generate().map_err(general)?;
         let certificate = self.authority.certify_coordinator(&key, &self.names, CERTIFICATE_LIFE).map_err(general)?;
-        let mut config = ServerConfig::builder_with_protocol_versions(&[&rustls::version::TLS13])
+        let mut config = ServerConfig::builder_with_provider(cryptography())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
             .with_client_cert_verifier(self.clients.clone())
             .with_single_cert(vec![certificate.into(), self.authority.certificate().clone()], key.into())?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];

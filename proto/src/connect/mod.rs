@@ -16,7 +16,7 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tower::ServiceExt;
-pub use trust::COORDINATOR_NAME;
+pub use trust::{COORDINATOR_NAME, cryptography};
 
 use crate::Connection;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
@@ -14,9 +14,14 @@ use super::Fingerprint;
 /// Every coordinator's certificate has this name and no other certificate does, so any address that leads to one works.
 pub const COORDINATOR_NAME: &str = "coordinator.lanemap.invalid";
 
+/// The same as tonic's and sqlx's.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange")]
+pub fn cryptography() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
 pub(super) fn only(authority: Fingerprint) -> Arc<dyn ServerCertVerifier> {
-    let algorithms = rustls::ClientConfig::builder().crypto_provider().signature_verification_algorithms;
-    Arc::new(Pinned { authority, algorithms })
+    Arc::new(Pinned { authority, algorithms: cryptography().signature_verification_algorithms })
 }
 
 #[derive(Debug)]

@@ -12,9 +12,11 @@ const MAX_ANSWER_BYTES: usize = 16 << 20;
 /// Whole GPUs, MIG slices and shares of GPUs go by many resource names, each with one of these in it.
 const GPU_WORDS: [&str; 3] = ["gpu", "nvidia.com/", "amd.com/"];
 
-/// In a pod without the socket there is a kubelet too, but no way to ask it.
+/// A kubelet counts even where its socket is elsewhere, out of reach or not mounted.
 pub(super) fn is_present(socket: &Path) -> bool {
-    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() || socket.parent().is_some_and(Path::exists)
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+        || socket.parent().is_some_and(Path::exists)
+        || super::is_running(&["kubelet", "kubelite", "k3s-agent", "k3s-server"])
 }
 
 /// A pod's host name is the pod's own, so its manifest passes the node's in `NODE_NAME`.

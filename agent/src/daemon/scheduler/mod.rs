@@ -69,6 +69,12 @@ async fn ask(whom: &str, allocation: impl Future<Output = Result<Option<String>,
     })
 }
 
+fn is_running(programs: &[&str]) -> bool {
+    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let mut names = processes.filter_map(|process| std::fs::read_to_string(process.path().join("comm")).ok());
+    names.any(|name| programs.contains(&name.trim_end()))
+}
+
 pub(super) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

@@ -5,18 +5,19 @@ use std::process::Stdio;
 
 use lanemap_model::NodeName;
 
-/// Where packages, builds from source, and slurmd without a file of its own keep the configuration.
-const CONFIGURATIONS: [&str; 4] =
-    ["/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/usr/local/etc/slurm.conf", "/run/slurm/conf"];
+/// Where packages and builds from source put slurmd and its configuration.
+const SIGNS: [&str; 5] = [
+    "/usr/sbin/slurmd",
+    "/usr/local/sbin/slurmd",
+    "/etc/slurm/slurm.conf",
+    "/usr/local/etc/slurm.conf",
+    "/run/slurm/conf",
+];
 
 pub(super) fn is_present() -> bool {
-    let is_slurmd = |process: std::fs::DirEntry| {
-        let command = std::fs::read(process.path().join("comm"));
-        command.is_ok_and(|command| matches!(command.trim_ascii_end(), b"slurmd" | b"slurmstepd"))
-    };
     std::env::var_os("SLURM_CONF").is_some()
-        || CONFIGURATIONS.iter().any(|path| Path::new(path).exists())
-        || std::fs::read_dir("/proc").into_iter().flatten().flatten().any(is_slurmd)
+        || SIGNS.iter().any(|path| Path::new(path).exists())
+        || super::is_running(&["slurmd", "slurmstepd"])
 }
 
 /// Found as slurmd finds it: the node whose NodeHostname is this host, else the host's short name.

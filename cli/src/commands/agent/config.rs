@@ -52,7 +52,7 @@ fn read(file: &Path) -> std::result::Result<Table, String> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err("a settings file may have 1 MiB at most".to_owned());
     }
-    let text = String::from_utf8_lossy(&bytes);
+    let text = lanemap_formats::read::text(&bytes);
     // The parser's own message quotes the line, which may hold a password.
     text.parse().map_err(|error: toml::de::Error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
