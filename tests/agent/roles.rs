@@ -72,7 +72,9 @@ fn only_an_operator_gives_orders() {
     once(&coordinator, "--name n1 --credentials fleet/join.token").exits(0);
     issue(&sandbox, "ada --role operator --certificate");
     coordinator.run("nodes --credentials fleet/join.token").exits(3).says("may not do anything but enrol");
-    for order in ["probe n1", "pause n1", "resume n1", "clear n1", "credentials revoke bob", "nodes --remove n1"] {
+    for order in
+        ["probe n1 --force", "pause n1", "resume n1", "clear n1", "credentials revoke bob", "nodes --remove n1"]
+    {
         for file in ["fleet/reader.token", "lanemap/n1+simulated/node.pem"] {
             coordinator.run(&format!("{order} --credentials {file}")).exits(3).says("needs an operator");
         }

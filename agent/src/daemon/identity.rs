@@ -18,7 +18,7 @@ use super::folder::Folder;
 
 const KEY: &str = "node.key";
 /// With the key again, so that commands on the node can use it too.
-const CERTIFICATE: &str = "node.pem";
+pub(super) const CERTIFICATE: &str = "node.pem";
 const RETRY: Duration = Duration::from_secs(60);
 const DEADLINE: Duration = Duration::from_secs(30);
 

@@ -14,7 +14,7 @@ mod session;
 mod spool;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use folder::StateError;
@@ -80,6 +80,11 @@ pub enum DaemonError {
     Link(Status),
     #[error("stopped before the report was stored")]
     Interrupted,
+}
+
+/// Where a real node's agent keeps the certificate that it enrolled for. Commands on the node can read the fleet with it.
+pub fn certificate_path(state_dir: &Path, name: &NodeName) -> PathBuf {
+    state_dir.join(name.as_str()).join(identity::CERTIFICATE)
 }
 
 /// Runs until `shutdown`. Once started, only an agent with `once` can fail.

@@ -76,7 +76,7 @@ impl<'a, N: Node> Prober<'a, N> {
         if let Some(reason) = self.node.objection().await {
             return Err(DaemonError::HeldBack(reason));
         }
-        let probed = self.probe(ProbeOrder::default()).await?;
+        let probed = self.probe(ProbeOrder::default(), false).await?;
         probed.cut_short.map_or(Ok(probed.sequence), |reason| Err(DaemonError::CutShort(reason)))
     }
 
@@ -160,7 +160,7 @@ impl<'a, N: Node> Prober<'a, N> {
         tracing::info!("probing, because {cause}");
         self.waiting.clear();
         self.publish();
-        match self.probe(order).await {
+        match self.probe(order, order.id == 0).await {
             Ok(Probed { cut_short: Some(reason), .. }) => return self.wait(reason),
             Ok(Probed { met_a_job: false, .. }) if order.level() != v1::Level::Quick => schedule.done(),
             Ok(_) => {}
@@ -184,14 +184,15 @@ impl<'a, N: Node> Prober<'a, N> {
         })
     }
 
-    async fn probe(&mut self, order: ProbeOrder) -> Result<Probed, ProbeError> {
+    async fn probe(&mut self, order: ProbeOrder, unattended: bool) -> Result<Probed, ProbeError> {
         let level = match order.level() {
             v1::Level::Quick => Level::Quick,
             v1::Level::Unspecified | v1::Level::Standard => Level::Standard,
             v1::Level::Full => Level::Full,
         };
         self.memory.set_probing(true);
-        let (result, cut_short) = self.measure(Options { level, force: order.force, ..Options::default() }).await;
+        let (result, cut_short) =
+            self.measure(Options { level, force: order.force, unattended, ..Options::default() }).await;
         let hang = match &result {
             Ok(report) => hang_in(report),
             Err(error) => is_hang(error).then(|| error.to_string()),
@@ -228,7 +229,7 @@ impl<'a, N: Node> Prober<'a, N> {
             biased;
             () = self.shutdown.cancelled() => "the agent is stopping".to_owned(),
             _ = word.wait_for(|word| word.orders.as_ref().is_some_and(|orders| orders.paused)) => "paused".to_owned(),
-            result = &mut probe => return (result, None),
+            result = &mut probe => return (result, stop.is_requested().then(|| "a job has started".to_owned())),
             reason = job_arrives, if !force => reason,
         };
         stop.request();

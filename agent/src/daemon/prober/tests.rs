@@ -142,6 +142,7 @@ async fn it_probes_at_start_and_then_on_a_jittered_schedule() {
     connected(&script, async |_| sleep(12 * HOUR).await).await;
     let times: Vec<Instant> = script.probes.borrow().iter().map(|(at, _)| *at).collect();
     assert_eq!(times[0], start);
+    assert!(script.probes.borrow().iter().all(|(_, options)| options.unattended && !options.force));
     let gaps: Vec<u64> = times.windows(2).map(|pair| (pair[1] - pair[0]).as_secs()).collect();
     assert!(gaps.len() >= 9 && gaps.iter().all(|gap| (2700..4520).contains(gap)), "{gaps:?}");
     assert!(gaps.iter().any(|gap| *gap != gaps[0]), "{gaps:?}");

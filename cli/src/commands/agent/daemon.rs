@@ -80,7 +80,7 @@ impl Args {
     }
 }
 
-fn default_state_dir() -> PathBuf {
+pub fn default_state_dir() -> PathBuf {
     let is_system = rustix::process::geteuid().is_root() && std::env::var_os("XDG_STATE_HOME").is_none();
     dirs::state_dir().filter(|_| !is_system).unwrap_or_else(|| "/var/lib".into()).join("lanemap")
 }

@@ -2,7 +2,7 @@
 
 mod config;
 mod credentials;
-mod daemon;
+pub mod daemon;
 mod remote;
 mod service;
 
