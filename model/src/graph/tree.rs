@@ -126,7 +126,13 @@ impl Graph {
 
     pub(super) fn add_shared_links(&mut self, inferred: &Inferred) {
         let known = |link: &&SharedLink| link.gpus.iter().all(|gpu| usize::from(*gpu) < self.homes.len());
-        for shared in inferred.shared_links.iter().filter(known).sorted_by_key(|link| link.gpus.len()) {
+        for shared in inferred
+            .shared_links
+            .iter()
+            .chain(&inferred.socket_links)
+            .filter(known)
+            .sorted_by_key(|link| link.gpus.len())
+        {
             let edge = match shared.numa {
                 Some(numa) => self.interconnect_to(numa, shared),
                 None => self.switch_over(&shared.gpus).and_then(|switch| {

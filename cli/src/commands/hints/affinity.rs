@@ -1,0 +1,67 @@
+//! `lanemap affinity`
+
+use lanemap_proto::v1;
+
+use super::text::{self, Names};
+use crate::commands::block_on;
+use crate::failure::Result;
+use crate::output::{FAIL, Format, Table, WARN, paint};
+use crate::source::{Need, Source};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Only these: 3, gpu3, a UUID, a PCI address or NODE/gpu3
+    #[arg(value_name = "GPU", value_delimiter = ',')]
+    gpus: Vec<String>,
+    /// Give each GPU its own share of whole cores, in place of all that are near it
+    #[arg(long)]
+    share_cores: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    source: Source,
+}
+
+impl Args {
+    pub fn run(self) -> Result {
+        let request = v1::AffinityRequest {
+            nodes: self.source.nodes(),
+            gpus: self.gpus,
+            allowed_cpus: super::allowed_cpus(&self.source),
+            share_cores: self.share_cores,
+        };
+        let connection = self.source.connect(Need::Recent)?;
+        let response = block_on(async { Ok(connection.hints().affinity(request).await?.into_inner()) })?;
+        self.format.print(&response, render)
+    }
+}
+
+pub fn render(response: &v1::AffinityResponse) -> String {
+    let names = Names::among(response.ranks.iter().map(|rank| &rank.node));
+    let mut table = Table::new(["GPU", "Memory", "CPUs", "NIC", ">Near GB/s", ">Far GB/s", "Why"]);
+    for rank in &response.ranks {
+        table.row([
+            names.gpu(&rank.node, rank.gpu),
+            text::numa(rank.numa),
+            text::or_unknown(Some(&rank.cpus)),
+            text::nic(rank),
+            text::rate(rank.host_gbps),
+            text::rate(rank.far_gbps),
+            why(rank, response.evidence.as_ref()),
+        ]);
+    }
+    table.to_string() + &text::footer(&response.notes, response.evidence.as_ref())
+}
+
+fn why(rank: &v1::Rank, evidence: Option<&v1::Evidence>) -> String {
+    let measured = evidence.map(|evidence| evidence.origin.as_str()).filter(|origin| *origin != "mixed");
+    let measured = measured.unwrap_or("nearest");
+    match (rank.preference.as_str(), rank.overruled_numa) {
+        _ if rank.failure.is_some() => paint(FAIL, "failed: do not use"),
+        (_, Some(declared)) => paint(WARN, format!("{measured}; numa{declared} is declared")),
+        ("measured", _) => measured.to_owned(),
+        ("none_measurable", _) => "no measurable preference".to_owned(),
+        ("only_node", _) => "the only NUMA node".to_owned(),
+        (other, _) => other.to_owned(),
+    }
+}

@@ -1,0 +1,80 @@
+//! What the answers print alike.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+use lanemap_model::Gbps;
+use lanemap_proto::v1;
+
+use crate::output::{QUIET, WARN, paint, wrap};
+
+pub const UNKNOWN: &str = "-";
+
+pub fn or_unknown(text: Option<impl ToString>) -> String {
+    text.map(|text| text.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| UNKNOWN.to_owned())
+}
+
+pub fn rate(gbps: Option<f64>) -> String {
+    or_unknown(gbps.map(|gbps| Gbps(gbps).number()))
+}
+
+pub fn numa(id: Option<u32>) -> String {
+    or_unknown(id.map(|id| format!("numa{id}")))
+}
+
+pub fn nic(rank: &v1::Rank) -> String {
+    or_unknown(rank.nic.as_ref().zip(rank.nic_path.as_ref()).map(|(name, path)| format!("{name} ({path})")))
+}
+
+/// Names GPUs with their nodes, unless all of an answer is about one node.
+#[derive(Debug, Clone, Copy)]
+pub struct Names {
+    with_node: bool,
+}
+
+impl Names {
+    pub fn among<'a>(nodes: impl IntoIterator<Item = &'a String>) -> Self {
+        Self { with_node: !nodes.into_iter().all_equal() }
+    }
+
+    pub const WITH_NODE: Self = Self { with_node: true };
+
+    pub fn gpu(self, node: &str, gpu: u32) -> String {
+        if self.with_node { format!("{node}/gpu{gpu}") } else { format!("gpu{gpu}") }
+    }
+
+    pub fn left_out(self, lead: &str, left_out: &[v1::LeftOut]) -> String {
+        let line = |entry: &v1::LeftOut| {
+            let name = entry.gpu.map_or_else(|| entry.node.clone(), |gpu| self.gpu(&entry.node, gpu));
+            wrap(&paint(WARN, lead), &format!("{name}, {}", entry.reason))
+        };
+        left_out.iter().map(line).collect()
+    }
+}
+
+/// The notes, and then what the answer rests on.
+pub fn footer(notes: &[String], evidence: Option<&v1::Evidence>) -> String {
+    let notes: String = notes.iter().map(|note| wrap("", note)).collect();
+    notes + &evidence.map(|evidence| paint(QUIET, grounds(evidence)) + "\n").unwrap_or_default()
+}
+
+pub fn grounds(evidence: &v1::Evidence) -> String {
+    let what = match evidence.basis.as_str() {
+        "measured" => "measurements",
+        "imported" => "figures imported from another tool",
+        "simulated" => "simulated figures",
+        "mixed" => "figures of mixed origin",
+        "declared" => "what is declared, not on measurements",
+        _ => "assumed rates, since some were neither measured nor declared",
+    };
+    let map = match evidence.origin.as_str() {
+        "measured" => String::new(),
+        origin if origin == evidence.basis => String::new(),
+        origin => format!(" ({origin} map)"),
+    };
+    let age = evidence.age_seconds.map(|seconds| {
+        let unit = [86_400, 3600, 60].into_iter().find(|unit| seconds >= 2 * unit).unwrap_or(1);
+        format!(", {} old", humantime::format_duration(Duration::from_secs(seconds / unit * unit)))
+    });
+    format!("Rests on {what}{map}{}.", age.unwrap_or_default())
+}
