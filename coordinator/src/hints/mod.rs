@@ -3,48 +3,83 @@
 mod affinity;
 mod cores;
 mod evidence;
+mod place;
 mod predict;
+mod search;
 mod selection;
 mod split;
 
 use std::sync::Arc;
 
-use lanemap_proto::v1;
+use lanemap_proto::v1::{self, Pattern};
+pub use place::Offer;
+use place::{Filter, Index, Question};
+pub use selection::GpuSet;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tonic::{Request, Response, Status};
 
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, View};
+
+/// From this many nodes on, work on all of them takes long enough to hold up other requests.
+const MANY_NODES: usize = 64;
 
 /// Clones share their caches, so make one for each fleet.
 #[derive(Debug, Clone)]
 pub struct HintService {
     fleet: Arc<Fleet>,
+    index: Arc<Index>,
 }
 
 impl HintService {
     pub fn new(fleet: Arc<Fleet>) -> Self {
-        Self { fleet }
+        Self { fleet, index: Arc::default() }
+    }
+
+    /// The fleet now, and by position the best rate that each node has for `count` of its free GPUs. Only nodes that
+    /// have changed since the same question was last asked are searched again.
+    pub fn offers(&self, count: usize, pattern: Pattern) -> (Arc<View>, Arc<Vec<Offer>>) {
+        self.index.offers(&self.fleet, &Question { filter: Filter::default(), pattern, count: Some(count) })
+    }
+
+    /// Answers from the fleet as it is now. `nodes` are those named, and none may mean all.
+    fn about<T>(&self, nodes: usize, answer: impl FnOnce(&View) -> Result<T, Status>) -> Answer<T> {
+        let view = self.fleet.view();
+        let is_quick = view.nodes().len() < MANY_NODES || (1..MANY_NODES).contains(&nodes);
+        if is_quick { answer(&view) } else { lengthy(|| answer(&view)) }.map(Response::new)
     }
 }
 
 type Answer<T> = Result<Response<T>, Status>;
 
+fn nodes_named(nodes: &[String], gpus: &[String]) -> usize {
+    if nodes.is_empty() && gpus.iter().all(|gpu| gpu.contains('/')) { gpus.len() } else { nodes.len() }
+}
+
 #[tonic::async_trait]
 impl v1::hints_server::Hints for HintService {
     async fn affinity(&self, request: Request<v1::AffinityRequest>) -> Answer<v1::AffinityResponse> {
-        affinity::answer(&self.fleet.view(), request.get_ref(), self.fleet.now()).map(Response::new)
+        let request = request.get_ref();
+        self.about(nodes_named(&request.nodes, &request.gpus), |view| affinity::answer(view, request, self.fleet.now()))
     }
 
-    async fn place(&self, _: Request<v1::PlaceRequest>) -> Answer<v1::PlaceResponse> {
-        Err(Status::unimplemented("this release does not place jobs"))
+    async fn place(&self, request: Request<v1::PlaceRequest>) -> Answer<v1::PlaceResponse> {
+        place::answer(&self.fleet, &self.index, request.get_ref()).map(Response::new)
     }
 
     async fn split(&self, request: Request<v1::SplitRequest>) -> Answer<v1::SplitResponse> {
-        split::answer(&self.fleet.view(), request.get_ref(), self.fleet.now()).map(Response::new)
+        let request = request.get_ref();
+        self.about(nodes_named(&request.nodes, &request.gpus), |view| split::answer(view, request, self.fleet.now()))
     }
 
     async fn predict(&self, request: Request<v1::PredictRequest>) -> Answer<v1::PredictResponse> {
-        predict::answer(&self.fleet.view(), request.get_ref(), self.fleet.now()).map(Response::new)
+        self.about(1, |view| predict::answer(view, request.get_ref(), self.fleet.now()))
     }
+}
+
+/// Hands this thread's other tasks to another while `work` runs, where there is another.
+fn lengthy<T>(work: impl FnOnce() -> T) -> T {
+    let has_others = Handle::try_current().is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread);
+    if has_others { tokio::task::block_in_place(work) } else { work() }
 }
 
 fn invalid(message: impl ToString) -> Status {

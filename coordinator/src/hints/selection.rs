@@ -27,6 +27,18 @@ impl GpuSet {
         Self(self.0 | 1 << number.into())
     }
 
+    pub fn without(self, number: impl Into<usize>) -> Self {
+        Self(self.0 & !(1 << number.into()))
+    }
+
+    /// Every subset of `count` members. The work doubles with each member, so this is for small sets.
+    pub(super) fn subsets(self, count: usize) -> impl Iterator<Item = Self> {
+        let all = std::iter::successors(Some(0), move |last: &u128| {
+            Some(last.wrapping_sub(self.0) & self.0).filter(|next| *next != 0)
+        });
+        all.map(Self).filter(move |subset| subset.len() == count)
+    }
+
     pub fn contains(self, number: impl Into<usize>) -> bool {
         self.0 >> number.into() & 1 == 1
     }

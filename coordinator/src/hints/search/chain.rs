@@ -1,0 +1,128 @@
+//! The order of GPUs in which a single chain or ring is fastest.
+
+use itertools::Itertools;
+
+use super::{EXHAUSTIVE, SAME, Search, Strand};
+use crate::hints::selection::GpuSet;
+
+/// The chains that one search of more than [`EXHAUSTIVE`] GPUs may try: through one set, and through any of the node.
+const TRIES_IN_SET: usize = 1500;
+const TRIES_IN_NODE: usize = 25_000;
+const STEPS_PER_TRY: usize = 120;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Shape {
+    /// Through this many of the GPUs.
+    Open(usize),
+    /// Through all of them, and back to the first.
+    Ring,
+}
+
+struct Walk {
+    length: usize,
+    is_ring: bool,
+    /// By GPU: the others, nearest first.
+    nearest: Vec<Vec<usize>>,
+    /// By GPU: those that it reaches faster than `floor`.
+    fast: Vec<GpuSet>,
+    /// What a chain must beat.
+    floor: f64,
+    /// What no chain can beat.
+    ceiling: f64,
+    best: Option<Strand>,
+    path: Vec<usize>,
+    tries: usize,
+}
+
+impl Walk {
+    fn can_finish(&self, from: usize, unused: GpuSet) -> bool {
+        let needed = self.length - self.path.len();
+        let (mut reached, mut frontier) = (GpuSet::default(), self.fast[from] & unused);
+        while !frontier.is_empty() && reached.len() < needed {
+            reached = reached | frontier;
+            frontier = frontier.numbers().fold(frontier, |next, gpu| next | self.fast[gpu]) & (unused - reached);
+        }
+        reached.len() >= needed
+    }
+}
+
+impl Search<'_> {
+    /// The best chain in `pool` that is faster than `floor`.
+    pub(super) fn best_chain(&mut self, pool: GpuSet, shape: Shape, floor: f64) -> Option<Strand> {
+        let links = self.links;
+        let length = if let Shape::Open(length) = shape { length } else { pool.len() };
+        let nearest = |from| {
+            let others = pool.without(from).numbers().filter(|_| pool.contains(from));
+            others.sorted_by(|a, b| links.closeness((from, *b)).total_cmp(&links.closeness((from, *a)))).collect()
+        };
+        let widest = |gpu| {
+            pool.numbers().flat_map(|other| [(gpu, other), (other, gpu)]).map(|r| links.ceiling(r)).fold(0.0, f64::max)
+        };
+        let tries = match pool.len() {
+            ..=EXHAUSTIVE => usize::MAX,
+            count if count == length => TRIES_IN_SET,
+            _ => TRIES_IN_NODE,
+        };
+        let mut walk = Walk {
+            length,
+            is_ring: shape == Shape::Ring,
+            nearest: (0..links.len()).map(nearest).collect(),
+            fast: Vec::new(),
+            floor,
+            ceiling: pool.numbers().map(widest).sorted_by(|a, b| b.total_cmp(a)).nth(length - 1)?,
+            best: None,
+            path: Vec::with_capacity(length),
+            tries,
+        };
+        self.raise_floor(&mut walk, pool, floor);
+        let starts = pool.numbers().filter(|gpu| self.twins.leads(*gpu, pool)).collect_vec();
+        let starts = &starts[..if walk.is_ring { 1 } else { starts.len() }];
+        // Each start has an equal part of the tries that are left, so that a hopeless one cannot use them all.
+        let mut left = tries;
+        for (place, &start) in starts.iter().enumerate() {
+            let part = (left / (starts.len() - place)).max(2 * length);
+            walk.tries = part;
+            self.extend(&mut walk, start, pool, pool, f64::INFINITY);
+            left = left.saturating_sub(part - walk.tries);
+        }
+        self.steps += (tries - left) * STEPS_PER_TRY + 20 * pool.len().pow(2);
+        walk.best
+    }
+
+    fn raise_floor(&self, walk: &mut Walk, pool: GpuSet, floor: f64) {
+        let fast = |from| pool.numbers().filter(|to| self.links.ceiling((from, *to)) > floor).collect();
+        walk.floor = floor;
+        walk.fast = (0..self.links.len())
+            .map(|from| if pool.contains(from) { fast(from) } else { GpuSet::default() })
+            .collect();
+    }
+
+    fn extend(&mut self, walk: &mut Walk, gpu: usize, pool: GpuSet, unused: GpuSet, rate: f64) {
+        let unused = unused.without(gpu);
+        walk.path.push(gpu);
+        walk.tries = walk.tries.saturating_sub(1);
+        if walk.path.len() == walk.length {
+            let back = walk.is_ring.then_some((gpu, walk.path[0]));
+            let rate = rate.min(self.loads.slowest(back.into_iter()).0);
+            if rate > walk.floor {
+                walk.best = Some((walk.path.clone(), rate));
+                self.raise_floor(walk, pool, rate * SAME);
+            }
+        } else if walk.can_finish(gpu, unused) {
+            for place in 0..walk.nearest[gpu].len() {
+                let next = walk.nearest[gpu][place];
+                if walk.tries == 0 || rate.min(walk.ceiling) <= walk.floor {
+                    break;
+                }
+                if (walk.fast[gpu] & unused).contains(next) && self.twins.leads(next, unused) {
+                    let rate = rate.min(self.loads.add((gpu, next)).0);
+                    if rate > walk.floor {
+                        self.extend(walk, next, pool, unused, rate);
+                    }
+                    self.loads.remove((gpu, next));
+                }
+            }
+        }
+        walk.path.pop();
+    }
+}

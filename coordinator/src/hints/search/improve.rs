@@ -1,0 +1,152 @@
+//! The search on a node with too many sets to rate them all.
+
+use itertools::Itertools;
+use lanemap_proto::v1::Pattern;
+
+use super::chain::Shape;
+use super::{Layout, SAME, Search, insert};
+use crate::hints::selection::GpuSet;
+
+/// Every set of 16 GPUs takes under 40,000 visits. A larger node gets fewer, since each costs more.
+const VISITS_AT_16: usize = 40_000;
+/// A packing of rings is worth trying if its bound promises this much more than the best so far.
+const WORTH_PACKING: f64 = 1.02;
+const PACKINGS: usize = 48;
+
+/// A limit that has ruled out a set: its capacity, and for each source the destinations of the routes that use it.
+struct Witness {
+    capacity: f64,
+    routes: Vec<GpuSet>,
+}
+
+impl Witness {
+    fn rules_out(&self, set: GpuSet, rate: f64) -> bool {
+        let flows: usize = set.numbers().map(|from| (self.routes[from] & set).len()).sum();
+        self.capacity <= rate * flows as f64
+    }
+}
+
+impl Search<'_> {
+    pub(super) fn improve(&mut self, places: usize, ranking: &mut Vec<(GpuSet, f64)>) {
+        let seeds = self.all.numbers().map(|first| self.grow(first)).unique().collect_vec();
+        // One seed gives the sweep a rate to beat. The others come after it, since they seldom do more than tie.
+        let first = seeds.iter().map(|seed| (*seed, self.bound(*seed))).reduce(|a, b| if b.1 > a.1 { b } else { a });
+        self.rank(first.map(|first| first.0), 0, ranking);
+        let floor = ranking.first().map_or(0.0, |best| best.1);
+        let better = match self.job.pattern {
+            _ if self.job.count == self.links.len() => Vec::new(),
+            Pattern::Host | Pattern::AllToAll => self.sweep_flows(floor).into_iter().collect(),
+            Pattern::Pipeline => self.sweep_chains(floor).into_iter().collect(),
+            Pattern::AllReduce => self.sweep_bounds(floor),
+        };
+        if self.job.pattern != Pattern::AllReduce {
+            better.iter().for_each(|set| insert(ranking, *set, self.rate(*set)));
+        }
+        self.rank(seeds.iter().copied().chain(better), 0, ranking);
+        if places > 0 {
+            // Only the order among equals is left to find, so that the best rate is the same however it is asked for.
+            let (best, rate) = ranking[0];
+            let last = best.numbers().last().unwrap_or(0);
+            let neighbour = (self.all - best).numbers().next().map(|other| best.without(last).with(other));
+            let mut rest = ranking.clone();
+            self.rank(seeds.into_iter().chain(neighbour), places, &mut rest);
+            *ranking = rest.into_iter().map(|(set, found)| (set, found.min(rate))).collect();
+        }
+    }
+
+    /// From one GPU, keeps adding the one that is closest to the rest, or for host traffic the one that slows them least.
+    fn grow(&mut self, first: usize) -> GpuSet {
+        let is_host = self.job.is_host();
+        let mut set = GpuSet::default();
+        let mut pull = vec![0.0; self.links.len()];
+        let mut next = Some(first);
+        while let Some(gpu) = next.filter(|_| set.len() < self.job.count) {
+            set = set.with(gpu);
+            self.loads.add((gpu, gpu));
+            for (other, pull) in pull.iter_mut().enumerate() {
+                *pull += self.links.closeness((gpu, other)) + self.links.closeness((other, gpu));
+            }
+            let mut merit =
+                |gpu| (if is_host { self.loads.slowest([(gpu, gpu)].into_iter()).0 } else { 0.0 }, pull[gpu]);
+            let outside = (self.all - set).numbers().map(|gpu| (merit(gpu), gpu));
+            next = outside.reduce(|a, b| if b.0 > a.0 { b } else { a }).map(|best| best.1);
+        }
+        set.numbers().for_each(|gpu| self.loads.remove((gpu, gpu)));
+        set
+    }
+
+    /// Visits sets in rising order, one of each kind, and goes on to add to those for which `visit` says so.
+    fn sweep(&mut self, visit: &mut impl FnMut(&mut Self, GpuSet, usize) -> bool) {
+        let mut visits = VISITS_AT_16 * 256 / self.links.len().max(16).pow(2);
+        let mut stack = vec![(GpuSet::default(), 0)];
+        while let Some((set, gpu)) = stack.pop().filter(|_| visits > 0) {
+            if gpu + self.job.count - set.len() > self.links.len() {
+                continue;
+            }
+            stack.push((set, gpu + 1));
+            if self.twins.leads(gpu, self.all - set) {
+                visits -= 1;
+                if visit(self, set.with(gpu), gpu) && set.len() + 1 < self.job.count {
+                    stack.push((set.with(gpu), gpu + 1));
+                }
+            }
+        }
+    }
+
+    /// More GPUs never speed a flow up, so whatever rules out a set rules out all that hold it.
+    fn sweep_flows(&mut self, floor: f64) -> Option<GpuSet> {
+        let mut floor = floor / self.flows_per_gpu(self.job.count) * SAME;
+        let mut witnesses: Vec<Witness> = Vec::new();
+        let mut best = None;
+        let is_host = self.job.is_host();
+        self.sweep(&mut |search, set, added| {
+            let links = search.links;
+            let is_slow = |other| links.ceiling((added, other)).min(links.ceiling((other, added))) <= floor;
+            if if is_host { is_slow(added) } else { set.without(added).numbers().any(is_slow) } {
+                return false;
+            }
+            if let Some(place) = witnesses.iter().position(|witness| witness.rules_out(set, floor)) {
+                witnesses[..=place].rotate_right(1);
+                return false;
+            }
+            if set.len() == search.job.count {
+                let (rate, limit) = search.loads.slowest(links.routes_within(set));
+                if rate > floor {
+                    (floor, best) = (rate * SAME, Some(set));
+                }
+                let routes = |from| (0..links.len()).filter(|to| links.limits((from, *to)).contains(&limit)).collect();
+                let witness =
+                    Witness { capacity: links.capacities[limit], routes: (0..links.len()).map(routes).collect() };
+                // A route that uses a limit twice is counted once, which may not be enough to rule this set out.
+                witnesses.extend(Some(witness).filter(|witness| witness.rules_out(set, floor)));
+            }
+            true
+        });
+        best
+    }
+
+    fn sweep_chains(&mut self, floor: f64) -> Option<GpuSet> {
+        let (order, rate) = self.best_chain(self.all, Shape::Open(self.job.count), floor * SAME)?;
+        let set = order.iter().copied().collect();
+        // The walk takes the lowest of each class of twins, so this set is its own representative.
+        self.layouts.insert(set, Layout { rate, strands: vec![(order, rate)] });
+        Some(set)
+    }
+
+    /// The sets whose bounds promise the most.
+    fn sweep_bounds(&mut self, floor: f64) -> Vec<GpuSet> {
+        let mut promising: Vec<(GpuSet, f64)> = Vec::new();
+        self.sweep(&mut |search, set, _| {
+            if set.len() == search.job.count {
+                let floor = promising.get(PACKINGS - 1).map_or(floor * WORTH_PACKING, |last| last.1 * SAME);
+                let bound = search.cuts.bound(set, floor);
+                if bound >= floor {
+                    insert(&mut promising, set, bound);
+                    promising.truncate(PACKINGS);
+                }
+            }
+            true
+        });
+        promising.into_iter().map(|(set, _)| set).collect()
+    }
+}
