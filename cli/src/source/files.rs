@@ -1,7 +1,16 @@
 //! `--from`.
 
-use lanemap_model::Report;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::time::SystemTime;
+
+use itertools::Itertools;
+use lanemap_formats::read::{self, Contents};
+use lanemap_model::merge::merge_all;
 use lanemap_model::network::Network;
+use lanemap_model::{NodeName, Report};
 
 use crate::failure::{Failure, Result};
 
@@ -11,11 +20,61 @@ pub struct Loaded {
     pub network: Network,
 }
 
-pub fn load(files: &[String]) -> Result<Loaded> {
-    let mut loaded = Loaded::default();
-    for file in files {
-        let text = std::fs::read_to_string(file).map_err(Failure::usage)?;
-        loaded.reports.extend(lanemap_formats::saved::read(&text).map_err(Failure::usage)?);
+pub fn contents(file: &str) -> Result<Contents> {
+    let name = if file == "-" { "stdin" } else { file };
+    let unreadable = |error| Failure::usage(format!("cannot read {name}: {error}"));
+    let input: Box<dyn Read> =
+        if file == "-" { Box::new(std::io::stdin()) } else { Box::new(File::open(file).map_err(unreadable)?) };
+    read::load(name, input, SystemTime::now().into()).map_err(Failure::usage)
+}
+
+pub fn load(arguments: &[String]) -> Result<Loaded> {
+    let mut machines: BTreeMap<NodeName, Vec<(&str, Report)>> = BTreeMap::new();
+    let (mut unnamed, mut network, mut any_named) = (Vec::new(), Network::default(), false);
+    for argument in arguments {
+        let (name, file) = split(argument)?;
+        any_named |= name.is_some();
+        let reports = match contents(file)? {
+            Contents::Saved(reports) => reports,
+            Contents::Imported(report) if name.is_none() => {
+                unnamed.push((file, *report));
+                continue;
+            }
+            Contents::Imported(report) => vec![*report],
+            Contents::Network(more) => {
+                network.switches.extend(more.switches);
+                network.blocks.extend(more.blocks);
+                continue;
+            }
+        };
+        if reports.is_empty() || (name.is_some() && reports.len() > 1) {
+            return Err(Failure::usage(format!(
+                "{argument}: the map holds {} nodes, where one is needed",
+                reports.len()
+            )));
+        }
+        for report in reports {
+            machines.entry(name.clone().unwrap_or(report.name.clone())).or_default().push((file, report));
+        }
     }
-    Ok(loaded)
+    if let Some((_, first)) = unnamed.iter().min_by_key(|(_, report)| &report.name) {
+        // Beside one saved map, other tools' files add to it.
+        let only_saved = machines.keys().exactly_one().ok().filter(|_| !any_named).cloned();
+        machines.entry(only_saved.unwrap_or(first.name.clone())).or_default().extend(unnamed);
+    }
+    Ok(Loaded { reports: machines.into_iter().map(merge).try_collect()?, network })
+}
+
+fn split(argument: &str) -> Result<(Option<NodeName>, &str)> {
+    match argument.split_once('=').filter(|(name, _)| !name.contains('/') && !Path::new(argument).exists()) {
+        Some((name, file)) => Ok((Some(name.parse().map_err(Failure::usage)?), file)),
+        None => Ok((None, argument)),
+    }
+}
+
+fn merge((name, parts): (NodeName, Vec<(&str, Report)>)) -> Result<Report> {
+    let (files, reports): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+    let conflict =
+        |error| Failure::usage(format!("{}: {error}. For several machines, write --from NAME=FILE", files.join(", ")));
+    Report { name, ..merge_all(reports).map_err(conflict)? }.checked().map_err(Failure::usage)
 }
