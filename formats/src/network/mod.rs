@@ -3,6 +3,8 @@
 mod hostlist;
 mod ibnetdiscover;
 mod slurm;
+#[cfg(test)]
+mod tests;
 
 use lanemap_model::network::Network;
 

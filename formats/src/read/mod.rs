@@ -10,6 +10,8 @@ mod nvidia_smi;
 mod p2p;
 mod paste;
 mod pci;
+#[cfg(test)]
+mod properties;
 mod results;
 mod rocm;
 mod xml;
@@ -144,6 +146,7 @@ fn unrecognised(lines: &[paste::Line]) -> ReadError {
         ("<object ", "this is part of an hwloc export; it needs everything from <topology> to </topology>"),
         ("<cpu ", "this is part of an NCCL topology; it needs everything from <system> to </system>"),
         ("<pci ", "this is part of an NCCL topology; it needs everything from <system> to </system>"),
+        ("Data Size", "this is rocm-bandwidth-test's table of sizes for one route; run it with no options, -a or -A"),
         ("<graphs", "this is NCCL's graph dump; NCCL_TOPO_DUMP_FILE names its topology"),
         ("\"bandwidth_matrix\"", "this is part of nvbandwidth's JSON; it needs the whole object"),
     ];

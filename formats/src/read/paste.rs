@@ -2,29 +2,37 @@
 
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::Regex;
 
 use super::ReadError;
 
 /// No tool writes a longer line.
 const LONGEST_LINE: usize = 64 << 10;
 
-/// Drops colour codes, also those that have lost their escape character, and makes line ends and spaces plain.
+/// Drops colour codes, also those that have lost their escape character, and a reply's quotation marks. Makes line ends
+/// and spaces plain.
 pub(super) fn tidy(text: &str) -> String {
     static NOISE: LazyLock<Regex> = LazyLock::new(|| {
         let escapes = r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\n]{0,200}\x07|\x1b\(B";
         let remains = r"(?:\^\[|\\e|\\033|\\x1b|\\u001b|␛|\x{fffd})?\[[0-9;]+m";
-        Regex::new(&format!(r"\r+\n?|\x{{a0}}|\x{{feff}}|\x{{200b}}|{escapes}|{remains}")).expect("a valid pattern")
+        let invisible = r"\x{a0}|\x{feff}|\x{200b}";
+        Regex::new(&format!(r"\r+\n?|{invisible}|{escapes}|{remains}|(?m:^(?:> ?)*> )")).expect("a valid pattern")
     });
-    let plain = |found: &Captures| match found[0].chars().next() {
-        Some('\r') => "\n",
-        Some('\u{a0}') => " ",
-        _ => "",
-    };
-    NOISE.replace_all(text, plain).into_owned()
+    let mut plain = String::with_capacity(text.len());
+    let mut kept_from = 0;
+    for noise in NOISE.find_iter(text) {
+        plain.push_str(&text[kept_from..noise.start()]);
+        plain.push_str(match noise.as_str().chars().next() {
+            Some('\r') => "\n",
+            Some('\u{a0}') => " ",
+            _ => "",
+        });
+        kept_from = noise.end();
+    }
+    plain + &text[kept_from..]
 }
 
-/// A line that says something, without its indent or a reply's quotation marks.
+/// A line that says something, without its indent.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Line<'a> {
     pub number: usize,
@@ -35,10 +43,10 @@ pub(super) struct Line<'a> {
 
 impl<'a> Line<'a> {
     pub fn new(number: usize, raw: &'a str) -> Option<Self> {
-        let text = raw.trim_start_matches(|c: char| c.is_whitespace() || c == '>').trim_end();
+        let text = raw.trim();
         // Rules, code fences and the row under a Markdown table's heading.
         let decoration =
-            text.starts_with("```") && text.len() < 20 || text.bytes().all(|byte| b"|-: `".contains(&byte));
+            text.starts_with("```") && text.len() < 20 || text.bytes().all(|byte| b"|-: `>".contains(&byte));
         let text = text.trim_matches('`');
         (!decoration && text.len() <= LONGEST_LINE).then_some(Self {
             number,

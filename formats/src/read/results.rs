@@ -71,7 +71,8 @@ impl Results {
             ));
         }
         // Repeated runs must not pile up.
-        if self.report.transfers.len() + self.report.latencies.len() + self.report.groups.len() > limits::TRANSFERS {
+        let Report { transfers, latencies, groups, .. } = &self.report;
+        if transfers.len() + latencies.len() + groups.len() * count > limits::TRANSFERS {
             return Err(ReadError::over_limit(line, "figures", limits::TRANSFERS));
         }
         Ok(())

@@ -27,23 +27,32 @@ enum Table {
     Other,
 }
 
-const TITLES: [(&str, Table); 6] = [
-    ("Inter-Device Access", Table::Access),
-    ("Inter-Device Numa Distance", Table::Distance),
-    ("Inter-Device Link", Table::Other),
+/// How titles start, from version 1 on. `Bdirectional` is the tool's own spelling.
+const TITLES: [(&str, Table); 10] = [
+    ("Device Access", Table::Access),
+    ("Device Numa Distance", Table::Distance),
+    ("Device Link Type:", Table::Other),
+    ("Device Link Hops", Table::Other),
     ("Unidirectional copy", Table::OneWay),
+    ("Unidirectional peak", Table::OneWay),
     ("Bidirectional copy", Table::BothWays),
+    ("Bidirectional peak", Table::BothWays),
+    ("Bdirectional", Table::BothWays),
     ("Data Path Validation", Table::Validation),
 ];
+
+fn titled(line: Line) -> Option<Table> {
+    let text = line.text.trim_start_matches("Inter-");
+    let &(title, table) = TITLES.iter().find(|(title, _)| text.starts_with(title))?;
+    (text == title || text.ends_with("GB/s") || table == Table::Other).then_some(table)
+}
 
 pub(super) fn read(lines: &[Line], blank: &Report) -> Result<Option<Report>, ReadError> {
     let mut devices = Vec::new();
     let mut tables = Vec::new();
     let mut rest = lines;
     while let Some(&line) = rest.split_off_first() {
-        let title = TITLES.iter().find(|(title, _)| line.says(title));
-        let is_prose = line.text.contains("directional") && !line.text.ends_with("GB/s");
-        if let Some(&(_, table)) = title.filter(|_| !is_prose) {
+        if let Some(table) = titled(line) {
             if tables.len() == limits::PARTS {
                 return Err(ReadError::over_limit(line.number, "matrices", limits::PARTS));
             }
@@ -54,6 +63,7 @@ pub(super) fn read(lines: &[Line], blank: &Report) -> Result<Option<Report>, Rea
             );
         } else if !line.text.contains("pciBusID") {
             devices.extend(device(line));
+            device_field(line, &mut devices);
         }
     }
     let Some((_, first)) = tables.first() else { return Ok(None) };
@@ -89,6 +99,18 @@ fn device(line: Line) -> Option<(usize, usize, Gpu)> {
     let uuid = fields.clone().filter(|field| field.starts_with("GPU-")).find_map(pci::uuid);
     let pci = fields.find_map(|field| field.parse().ok());
     Some((line.number, place, Gpu { name, uuid, pci, ..Gpu::default() }))
+}
+
+/// Under `-t` a device has a line for each field.
+fn device_field(line: Line, devices: &mut Vec<(usize, usize, Gpu)>) {
+    let Some((key, value)) = line.text.strip_prefix("Device ").and_then(|field| field.split_once(':')) else { return };
+    match (key.trim(), value.trim(), devices.last_mut()) {
+        ("Index", place, _) => devices.extend(place.parse().map(|place| (line.number, place, Gpu::default()))),
+        ("Name", name, Some((.., listed))) => listed.name = pci::device_name(name),
+        ("BDF", address, Some((.., listed))) => listed.pci = address.parse().ok(),
+        ("UUID", uuid, Some((.., listed))) => listed.uuid = pci::uuid(uuid),
+        _ => {}
+    }
 }
 
 /// The devices before the first with an address, or else those between which nothing was copied.

@@ -65,8 +65,8 @@ pub(super) fn read(xml: &str, blank: &Report) -> Result<Report, ReadError> {
     links::read(&gpu_elements, &mut report)?;
     if guessed_classes {
         report.notes.push(
-            "the NCCL file gives no device classes, so which devices are GPUs is a guess from their order; \
-             an hwloc export of the machine settles it"
+            "the NCCL file gives no device classes, so unless an hwloc export is read with it, which devices are GPUs \
+             is a guess from their order"
                 .into(),
         );
     }

@@ -1,0 +1,45 @@
+use super::*;
+
+/// Each switch and block with what is below it.
+fn outline(text: &str) -> Vec<String> {
+    let network = read(text).unwrap().unwrap();
+    let switches = network.switches.iter().map(|switch| {
+        let nodes = switch.nodes.iter().map(ToString::to_string);
+        format!("{}: {}", switch.name, switch.switches.iter().cloned().chain(nodes).collect::<Vec<_>>().join(" "))
+    });
+    switches.chain(network.blocks.iter().map(|(name, nodes)| format!("{name}: {} nodes", nodes.len()))).collect()
+}
+
+#[test]
+fn cabling_becomes_levels_of_switches() {
+    let text = include_str!("../../../tests/reading/fixtures/ibnetdiscover.txt");
+    assert_eq!(outline(text), ["spine: S-00000000000000b2 leaf1 manager", "leaf1: n1 n3", "S-00000000000000b2: n2 n4"]);
+
+    let cut = &text[..text.find("switchguid=0xb2").unwrap()];
+    assert_eq!(
+        read(cut).unwrap_err().to_string(),
+        "line 5: switch S-00000000000000b2 has no record; the file is not whole"
+    );
+}
+
+#[test]
+fn slurm_trees_and_blocks_are_read() {
+    let text = include_str!("../../../tests/reading/fixtures/topology.conf");
+    assert_eq!(outline(text), ["leaf1: n1 n3", "leaf2: n2 n4", "spine: leaf1 leaf2", "b1: 2 nodes", "b2: 2 nodes"]);
+}
+
+#[test]
+fn a_tree_that_slurm_would_refuse_is_refused() {
+    for (second, message) in [
+        ("SwitchName=a Nodes=n2", "switch a is defined twice"),
+        ("SwitchName=b Switches=c", "switch c is never defined"),
+        ("SwitchName=b Switches=b", "below itself"),
+        ("SwitchName=b", "neither Nodes nor Switches"),
+        ("SwitchName=b Nodes=n[1-2000000]", "limit of 1000000"),
+        ("SwitchName=b Node=n2", "not a setting"),
+        ("Include more.conf", "not followed"),
+    ] {
+        let error = read(&format!("SwitchName=a Nodes=n1\n{second}\n")).unwrap_err();
+        assert!(error.line == Some(2) && error.message.contains(message), "{error}");
+    }
+}
