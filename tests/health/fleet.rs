@@ -179,9 +179,15 @@ fn heartbeats_raise_findings_and_change_the_record_only_when_they_differ() {
         it.gpus[0].replays = Some(500);
         it.gpus[1].nvlinks_up = Some(17);
         it.nics[2].up = Some(false);
+        (it.gpus[2].pcie.width, it.gpus[3].pcie.width, it.gpus[3].busy) = (Some(8), Some(8), Some(true));
     };
     assert!(node.beat(ailing) && !node.beat(ailing));
-    let expected = ["warn replays gpu0 host link", "warn links_down gpu1 peer links", "warn nic_down nic2"];
+    let expected = [
+        "warn link_training gpu3 host link",
+        "warn replays gpu0 host link",
+        "warn links_down gpu1 peer links",
+        "warn nic_down nic2",
+    ];
     assert_eq!(words(&node.verdict().findings), expected);
     assert!(node.beat(|_| ()));
     assert_eq!(node.verdict().status, Status::Pass);

@@ -21,6 +21,6 @@ fn found(answer: &Value) -> Vec<String> {
 #[test]
 fn noisy_machines_fail_only_where_a_fault_was_injected() {
     for outcome in (0..20).map(Outcome::of) {
-        assert!(outcome.healthy != Status::Fail && outcome.is_blamed_rightly(), "{outcome}");
+        assert!(outcome.healthy.status != Status::Fail && outcome.is_blamed_rightly(), "{outcome}");
     }
 }

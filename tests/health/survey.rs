@@ -5,7 +5,7 @@ use std::fmt;
 use itertools::Itertools;
 use lanemap_agent::probe::{self, Options};
 use lanemap_agent::sim::{Defect, Injected, Simulation};
-use lanemap_model::health::{Finding, Part, Rule, Severity, Status, Thresholds};
+use lanemap_model::health::{Finding, Part, Rule, Severity, Thresholds, Verdict};
 use lanemap_model::{GpuIndex, Machine, NodeMap};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -26,7 +26,7 @@ pub fn map(simulation: &Simulation) -> NodeMap {
 pub struct Outcome {
     pub simulation: Simulation,
     pub fault: Injected,
-    pub healthy: Status,
+    pub healthy: Verdict,
     /// What the fault added to the healthy machine's findings.
     pub findings: Vec<Finding>,
 }
@@ -42,7 +42,7 @@ impl Outcome {
         let is_new = |it: &Finding| healthy.findings.iter().all(|old| (&old.id, old.severity) != (&it.id, it.severity));
         let is_notable = |it: &Finding| it.severity > Severity::Info || it.rule == Rule::Busy;
         let findings = map(&simulation).verdict.findings.into_iter().filter(is_new).filter(is_notable).collect();
-        Self { simulation, fault, healthy: healthy.status, findings }
+        Self { simulation, fault, healthy, findings }
     }
 
     /// Exactly one finding names the faulty part, as severely as it should, and nothing else fails.

@@ -27,7 +27,9 @@ pub(super) fn signs(report: &Report, vitals: &Vitals, thresholds: &Thresholds) -
             signs.lasting.extend((!gpu.state.is_failed()).then(|| lost(machine, gpu)));
         } else if let Some(seen) = seen {
             signs.lasting.extend(seen.xids.iter().filter_map(|code| xid(machine, gpu, *code)));
-            signs.present.extend(links(machine, gpu, seen).into_iter().chain(replays(machine, gpu, seen, thresholds)));
+            let states =
+                [width(machine, gpu, seen), replays(machine, gpu, seen, thresholds), links(machine, gpu, seen)];
+            signs.present.extend(states.into_iter().flatten());
         }
     }
     signs
@@ -66,6 +68,16 @@ fn links(machine: &Machine, gpu: &Gpu, seen: &GpuVitals) -> Option<Finding> {
             "A link has dropped, or the fabric manager has stopped.",
             "Look at `nvidia-smi nvlink -s`, and order a probe when the node is idle.",
         )
+    })
+}
+
+/// An idle link may narrow to save power, so only a busy GPU's width counts.
+fn width(machine: &Machine, gpu: &Gpu, seen: &GpuVitals) -> Option<Finding> {
+    let (now, before) = (seen.pcie.width?, gpu.pcie.current.width.filter(|_| gpu.pcie.under_load)?);
+    (now < before && seen.busy == Some(true)).then(|| {
+        let message = format!("{}'s PCIe link is at x{now} where the last probe saw x{before}", gpu.index);
+        Finding::new(machine, Severity::Warn, Rule::LinkTraining, Part::HostLink(gpu.index), message)
+            .explained("The link has retrained, or its job is leaving it idle.", "Order a probe when the node is idle.")
     })
 }
 

@@ -1,6 +1,7 @@
 //! A report's figures, sorted into the sets that can be compared with each other.
 
 use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::paths::{self, Path, Paths};
 use super::{Finding, Thresholds};
@@ -42,7 +43,7 @@ impl Reading {
 }
 
 /// What makes copies between GPUs comparable.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PeerClass {
     pub through_host: bool,
     pub path: Path,
@@ -84,17 +85,13 @@ impl<'a> Case<'a> {
 
     fn gather(&mut self, load: Load) {
         let (mut host, mut inside) = (Vec::new(), std::mem::take(&mut self.inside));
+        let mut peers: FxHashMap<PeerClass, Vec<Reading>> = FxHashMap::default();
         for reading in self.report.transfers.iter().filter(|transfer| transfer.load == load).filter_map(Reading::of) {
             if !self.is_judged(reading.from) || !self.is_judged(reading.to) {
                 continue;
             }
             if reading.from != reading.to {
-                let class = self.peer_class(&reading);
-                let at = self.peers.binary_search_by_key(&class, |(class, _)| *class).unwrap_or_else(|at| {
-                    self.peers.insert(at, (class, Vec::new()));
-                    at
-                });
-                self.peers[at].1.push(reading);
+                peers.entry(self.peer_class(&reading)).or_default().push(reading);
             } else if reading.direction().is_some() {
                 host.push(reading);
             } else if load == Load::Alone {
@@ -106,6 +103,7 @@ impl<'a> Case<'a> {
         host.dedup_by_key(|reading| key(reading));
         inside.sort_by_key(|reading| self.inside_class(reading));
         (self.host, self.inside) = (host, inside);
+        self.peers = peers.into_iter().sorted_unstable_by_key(|(class, _)| *class).collect();
     }
 
     fn peer_class(&self, reading: &Reading) -> PeerClass {
@@ -208,7 +206,7 @@ pub struct Notes {
 
 impl Notes {
     /// The GPUs of the findings that `explains` picks.
-    pub fn explained(&self, explains: impl Fn(&Finding) -> bool) -> rustc_hash::FxHashSet<GpuIndex> {
+    pub fn explained(&self, explains: impl Fn(&Finding) -> bool) -> FxHashSet<GpuIndex> {
         self.findings.iter().filter(|finding| explains(finding)).flat_map(|finding| &finding.gpus).copied().collect()
     }
 }

@@ -1,5 +1,8 @@
 //! NVLinks and XGMI links that should be up, or carrying data, and are not.
 
+use std::cell::LazyCell;
+use std::collections::HashMap;
+
 use itertools::Itertools;
 
 use super::case::{Case, Notes, Reading, fastest, typical};
@@ -86,10 +89,15 @@ fn check_counts(case: &Case, kind: LinkKind, notes: &mut Notes) {
             _ => {}
         }
     }
+    let best = LazyCell::new(|| best_peer_readings(case));
+    let shortfall = |gpu| {
+        let usual = typical(case.siblings(gpu).filter_map(|sibling| Some(best.get(&sibling.index)?.rate.best)))?;
+        Shortfall::of(best.get(&gpu)?, Expected::of_siblings(usual, !is_bridges), case.thresholds)
+    };
     for (gpu, up, usual) in short {
         let message = format!("{gpu} has {up} {} up where like GPUs have {usual}", plural(kind));
         let finding = links_down(case, Part::PeerLinks(gpu), message);
-        notes.findings.push(match peer_shortfall(case, gpu, !is_bridges) {
+        notes.findings.push(match shortfall(gpu) {
             Some(slow) => {
                 notes.doubts.push(slow.reading.flow);
                 let measured = finding.rates(slow.reading.rate.best, slow.expected.gbps, slow.expected.basis);
@@ -113,11 +121,10 @@ fn links_down(case: &Case, part: Part, message: String) -> Finding {
         .explained("Links that failed to train, or a bridge or board that is badly seated or not fitted.", REPAIR)
 }
 
-/// A GPU's best copy with any other, by any means, against its siblings' best.
-fn peer_shortfall(case: &Case, gpu: GpuIndex, can_fail: bool) -> Option<Shortfall> {
-    let best = |gpu: GpuIndex| fastest(case.peer_readings().filter(|it: &&Reading| it.from == gpu || it.to == gpu));
-    let usual = typical(case.siblings(gpu).filter_map(|sibling| Some(best(sibling.index)?.rate.best)))?;
-    Shortfall::of(best(gpu)?, Expected::of_siblings(usual, can_fail), case.thresholds)
+/// Each GPU's best copy with any other, by any means.
+fn best_peer_readings<'c>(case: &'c Case) -> HashMap<GpuIndex, &'c Reading> {
+    let by_end = case.peer_readings().flat_map(|reading| [(reading.from, reading), (reading.to, reading)]);
+    by_end.into_grouping_map().max_by(|_, a, b| a.rate.best.total_cmp(&b.rate.best))
 }
 
 /// A node's only bridge has no sibling, but bridges of more than one link carry an even number.

@@ -14,7 +14,7 @@ const SLOWEST_NVLINK: Gbps = Gbps(20.0);
 const XGMI_COPY_ENGINE: Gbps = Gbps(50.0);
 
 /// How two GPUs are declared to be joined.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Path {
     Linked { kind: LinkKind, count: Option<u16>, whole_gbps: Option<u32> },
     SameSwitch,

@@ -20,8 +20,11 @@ pub fn check(case: &Case, notes: &mut Notes) {
         Part::Gpu(_) => it.is_failure(),
         _ => false,
     });
-    let on_pcie = notes
-        .explained(|it| it.severity > Severity::Info && !matches!(it.part, Part::Pair(..)) && it.rule != Rule::Replays);
+    let on_pcie = notes.explained(|it| match it.part {
+        Part::Node => it.rule == Rule::SlowLink || it.is_failure(),
+        Part::Pair(..) => false,
+        _ => it.severity > Severity::Info && it.rule != Rule::Replays,
+    });
     let mut slow = Vec::new();
     let mut usable: Vec<&Reading> = Vec::new();
     for (class, readings) in &case.peers {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use lanemap_agent::sim::{Defect, Simulation};
 use lanemap_coordinator::comparison::{Cohorts, Record, Summary};
-use lanemap_model::health::{self, Status, Thresholds};
+use lanemap_model::health::{self, Severity, Status, Thresholds};
 use rayon::prelude::*;
 use strum::VariantArray;
 use survey::Outcome;
@@ -20,9 +20,13 @@ fn main() -> ExitCode {
     let (count, first) = (numbers.next().unwrap_or(1000), numbers.next().unwrap_or(0));
     let outcomes: Vec<Outcome> = (first..first + count).into_par_iter().map(Outcome::of).collect();
 
-    let statuses = outcomes.iter().counts_by(|outcome| outcome.healthy);
+    let statuses = outcomes.iter().counts_by(|outcome| outcome.healthy.status);
     let tally = Status::VARIANTS.iter().map(|status| format!("{} {status}", statuses.get(status).unwrap_or(&0)));
     println!("{count} simulated machines with noise 0.3, while healthy: {}", tally.format(", "));
+    let warnings = outcomes.iter().flat_map(|it| &it.healthy.findings).filter(|it| it.severity == Severity::Warn);
+    for (rule, count) in warnings.counts_by(|finding| finding.rule).into_iter().sorted() {
+        println!("  {count} warnings of {rule}");
+    }
     println!("\n{:<12} {:>8} {:>14}", "fault", "injected", "blamed rightly");
     for defect in Defect::VARIANTS {
         let injected = outcomes.iter().filter(|outcome| outcome.fault.defect == *defect).collect_vec();
@@ -32,9 +36,9 @@ fn main() -> ExitCode {
     let same = outcomes.iter().filter(|outcome| outcome.is_indistinguishable()).count();
     println!("\n{same} uplinks had one GPU behind an undeclared link, and count as that GPU's host link.");
 
-    let is_wrong = |outcome: &&Outcome| outcome.healthy == Status::Fail || !outcome.is_blamed_rightly();
+    let is_wrong = |outcome: &&Outcome| outcome.healthy.status == Status::Fail || !outcome.is_blamed_rightly();
     let wrong =
-        outcomes.iter().filter(is_wrong).inspect(|it| println!("wrong (healthy: {}): {it}", it.healthy)).count();
+        outcomes.iter().filter(is_wrong).inspect(|it| println!("wrong (healthy: {}): {it}", it.healthy.status)).count();
     time_the_rules();
     if wrong == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

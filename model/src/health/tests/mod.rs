@@ -1,5 +1,6 @@
 //! The rules, on reports built for each case.
 
+mod arbitrary;
 mod host;
 mod peers;
 

@@ -139,3 +139,11 @@ fn unsupported_failed_and_unmeasured_peer_copies_are_told_apart() {
     assert!(pcie_box(2).untested().contains("peer copies: not measured"));
     assert_eq!(pcie_box(2).figure(write(0, 1), Load::Alone, Figure::Gap(Gap::Failed)).found(), ["fail dead gpu0-gpu1"]);
 }
+
+#[test]
+fn another_tools_failed_pattern_check_is_one_finding() {
+    let mut rig = pcie_box(4);
+    rig.0.origin = Origin::Imported;
+    let corrupt = |rig: Rig, gpu| rig.figure(copy(&format!("numa0-gpu{gpu}")), Load::Alone, Figure::Gap(Gap::Corrupt));
+    assert_eq!((0..4).fold(rig, corrupt).found(), ["fail corrupt node"]);
+}
