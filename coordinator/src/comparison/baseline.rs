@@ -20,7 +20,7 @@ impl Baseline {
     /// Compares a report with the earlier ones, and then counts it among them.
     pub fn observe(&mut self, summary: &Summary, machine: &Machine, thresholds: &Thresholds) -> Vec<Finding> {
         // A node whose GPUs are all lost names no model, and has not been rebuilt.
-        if self.kind != summary.kind && summary.gpus.iter().any(|gpu| gpu.fault.is_empty()) {
+        if self.kind != summary.kind && !summary.kind.is_empty() {
             *self = Self { kind: summary.kind.clone(), ..Self::default() };
         }
         if summary.driver_version.is_some() && self.driver_version != summary.driver_version {

@@ -70,6 +70,9 @@ impl Cohorts {
     }
 
     fn change(&mut self, summary: &Summary, by: i32) {
+        if summary.kind.is_empty() {
+            return;
+        }
         let key = kind_key(summary);
         let counts = self.gpu_counts.entry(key).or_default();
         counts.change(summary.gpus.len() as i32, by);

@@ -126,7 +126,7 @@ pub struct Summary {
     pub failures: Vec<String>,
     #[prost(string, optional, tag = 4)]
     pub driver_version: Option<String>,
-    /// Equal for nodes that were built alike, even if one has lost a GPU.
+    /// Equal for nodes that were built alike, even if one has lost a GPU. Empty if no GPU's model is known.
     #[prost(string, tag = 5)]
     pub(super) kind: String,
     /// By index.
@@ -241,6 +241,9 @@ impl Reference {
 fn kind(report: &Report) -> String {
     let machine = &report.machine;
     let models = machine.gpus.iter().filter_map(|gpu| gpu.name.as_deref()).sorted_unstable().dedup().join("+");
+    if models.is_empty() {
+        return models;
+    }
     let cores: usize = machine.sockets.iter().map(|socket| socket.cores.len()).sum();
     let hosting = if machine.virtual_machine == Some(true) { "virtual" } else { "metal" };
     let world = if report.origin == Origin::Simulated { "simulated" } else { "real" };

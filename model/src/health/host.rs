@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::case::{Case, Notes, Reading, typical};
+use super::case::{Case, Notes, Reading, fastest, typical};
 use super::shortfall::{Basis, Expected, Shortfall};
 use super::{Finding, Part, Rule, Severity, gpu_list, paths, training};
 use crate::infer::Inferred;
@@ -20,8 +20,9 @@ pub fn check(case: &Case, inferred: &Inferred, notes: &mut Notes) {
     let mut all = Vec::new();
     for class in case.host_classes() {
         let usual = typical(class.iter().map(|reading| reading.rate.best));
+        let fastest = fastest(class).filter(|_| class.len() > 1).map(|reading| reading.rate.best);
         let known = all.len();
-        all.extend(class.iter().filter_map(|reading| shortfall(case, reading, usual)));
+        all.extend(class.iter().filter_map(|reading| shortfall(case, reading, usual, fastest)));
         // The best of many samples is higher than the best of few, so a near miss needs its siblings sampled as often.
         if all[known..].iter().any(|it| it.severity != Severity::Fail && it.expected.basis == Basis::Siblings) {
             notes.doubts.extend(class.iter().map(|reading| reading.flow));
@@ -47,9 +48,15 @@ pub fn check(case: &Case, inferred: &Inferred, notes: &mut Notes) {
     check_inside(case, notes);
 }
 
-fn shortfall(case: &Case, reading: &Reading, usual: Option<Gbps>) -> Option<Shortfall> {
+/// `usual` and `fastest` are among like GPUs.
+fn shortfall(case: &Case, reading: &Reading, usual: Option<Gbps>, fastest: Option<Gbps>) -> Option<Shortfall> {
     let gpu = case.machine.gpu(reading.from)?;
     let of_links = paths::host_expected(case.machine, gpu, reading.flow.engine, case.thresholds);
+    // A virtual machine does not see the host's links above its GPUs, which may be what limits them all.
+    let of_links = of_links.map(|links| {
+        let limits_all = case.is_virtual() && fastest.is_some_and(|fastest| fastest < links.floor(case.thresholds));
+        Expected { can_fail: links.can_fail && !limits_all, ..links }
+    });
     let expected = [usual.map(|usual| Expected::of_siblings(usual, true)), of_links];
     let shortfalls = expected.map(|expected| Shortfall::of(reading, expected?, case.thresholds));
     let worst = *Shortfall::worst(shortfalls.iter().flatten())?;
@@ -120,10 +127,10 @@ fn blame_node(case: &Case, slow: &mut Slow, notes: &mut Notes) {
     // Those that were not measured may be the sound ones.
     let is_most = slow.len() * 2 > gpus.len();
     let Some(shortfall) = common_shortfall(case, &gpus, slow).filter(|_| is_most && !under_one_switch) else { return };
-    let (shortfall, cause) = if case.is_virtual() {
-        (shortfall.at_most(Severity::Warn), "The host has slower links above the GPUs than this virtual machine sees.")
+    let cause = if case.is_virtual() {
+        "The host has slower links above the GPUs than this virtual machine sees."
     } else {
-        (shortfall, "A cause that they all share: the BIOS's PCIe or power settings, the IOMMU, or slow host memory.")
+        "A cause that they all share: the BIOS's PCIe or power settings, the IOMMU, or slow host memory."
     };
     let why = (cause, "Compare with another node of this kind, and compare their firmware settings.");
     let finding = shortfall.finding(case, Rule::SlowLink, Part::Node, "every GPU's host link is slow", why);
