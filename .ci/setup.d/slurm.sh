@@ -37,12 +37,11 @@ unpack() {
     done
     cp "$work/root/usr/share/base-passwd/passwd.master" "$work/root/etc/passwd"
     cp "$work/root/usr/share/base-passwd/group.master" "$work/root/etc/group"
-    # What the packages' own scripts would do, and the places where the tests mount things.
+    # What the packages' own scripts would do.
     for daemon in slurmctld slurmd slurmstepd; do
         [ -e "$work/root/usr/sbin/$daemon" ] || ln -s "$daemon-wlm" "$work/root/usr/sbin/$daemon"
     done
-    mkdir -p "$work"/root/{etc/slurm,etc/lanemap,usr/local/bin,usr/local/libexec/lanemap,site}
-    touch "$work/root/usr/local/bin/lanemap"
+    mkdir -p "$work"/root/{etc/slurm,etc/lanemap,usr/local}
     mv "$work/root" "$root"
     rm -r "$work"
 }

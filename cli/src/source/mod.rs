@@ -42,7 +42,7 @@ pub struct Source {
     /// How long this machine's last map may be reused, by the commands that do
     #[arg(long, value_name = "TIME", env = "LANEMAP_MAX_AGE", default_value = "24h")]
     #[arg(value_parser = humantime::parse_duration)]
-    max_age: Duration,
+    pub max_age: Duration,
     #[command(flatten)]
     pub simulation: SimulateArgs,
 }

@@ -16,6 +16,7 @@ use http::{Method, StatusCode};
 use lanemap_formats::saved::{self, SavedNode};
 use lanemap_proto::v1::fleet_server::Fleet as _;
 use lanemap_proto::v1::hints_server::Hints as _;
+use lanemap_proto::v1::schedulers_server::Schedulers as _;
 use lanemap_proto::v1::{GetReportsRequest, WatchRequest};
 use serde::de::DeserializeOwned;
 use tonic::{Code, Status};
@@ -50,6 +51,9 @@ pub fn routes(services: &Services) -> Router {
         .route("/v1/predict", query!(hints.predict))
         .route("/v1/check", query!(fleet.check))
         .route("/v1/history", query!(fleet.history))
+        .route("/v1/export", query!(schedulers.export))
+        .route("/v1/drains", query!(schedulers.drains))
+        .route("/v1/weights", query!(schedulers.weights))
         .route("/v1/probe", post(call!(fleet.probe)))
         .route("/v1/pause", post(call!(fleet.pause)))
         .route("/v1/resume", post(call!(fleet.resume)))

@@ -11,6 +11,7 @@ use strum::VariantArray;
 
 use super::{Labels, registered};
 use crate::fleet::{GpuStanding, Node};
+use crate::schedulers::alert;
 use crate::server::Context;
 
 /// The most nodes that get a series of their own, worst first.
@@ -34,6 +35,10 @@ pub fn take(context: &Context) -> Registry {
         ("oldest_report_age_seconds", "Among nodes that are not stale", oldest.unwrap_or(0) as usize),
         ("store_up", "1 while the store can be read and written", context.ledger.condition().borrow().is_good().into()),
     ] {
+        registered(&mut registry, name, help, <Gauge>::default()).set(value as i64);
+    }
+
+    for (name, help, value) in alert::gauges(&view, &context.drains) {
         registered(&mut registry, name, help, <Gauge>::default()).set(value as i64);
     }
 

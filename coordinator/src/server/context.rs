@@ -14,6 +14,7 @@ use crate::access::Access;
 use crate::ledger::{Condition, Ledger};
 use crate::limits;
 use crate::metrics::Metrics;
+use crate::schedulers::Policy;
 
 pub(crate) struct Context {
     pub ledger: Ledger,
@@ -21,6 +22,7 @@ pub(crate) struct Context {
     pub metrics: Arc<Metrics>,
     pub timing: Timing,
     pub allow_simulated: bool,
+    pub drains: Policy,
     pub watchers: Arc<Semaphore>,
     pub stopping: CancellationToken,
     /// What a drain waits for.
@@ -28,10 +30,17 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub fn new(ledger: Ledger, access: Access, metrics: Arc<Metrics>, timing: Timing, allow_simulated: bool) -> Self {
+    pub fn new(
+        ledger: Ledger,
+        access: Access,
+        metrics: Arc<Metrics>,
+        timing: Timing,
+        allow_simulated: bool,
+        drains: Policy,
+    ) -> Self {
         let (stopping, tasks) = (CancellationToken::new(), TaskTracker::new());
         let watchers = Arc::new(Semaphore::new(limits::WATCHERS));
-        Self { ledger, access, metrics, timing, allow_simulated, watchers, stopping, tasks }
+        Self { ledger, access, metrics, timing, allow_simulated, drains, watchers, stopping, tasks }
     }
 
     /// Starts work that is simply dropped when the coordinator stops.

@@ -21,6 +21,7 @@ use crate::access::{Access, AccessError, Caller, Policy};
 use crate::fleet::Fleet;
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
+use crate::schedulers::alert;
 use crate::store::{Location, Store, StoreError};
 use crate::{limits, upkeep};
 
@@ -47,7 +48,7 @@ pub struct Server {
 impl Server {
     /// Returns with the fleet loaded and the port open.
     pub async fn start(options: Options) -> Result<Self, StartError> {
-        let Options { listen, store: location, access, settings, timing, retention, allow_simulated } = options;
+        let Options { listen, store: location, access, settings, timing, retention, allow_simulated, drains } = options;
         let policy = Policy::load(&access, listen)?;
         let scheme = policy.scheme();
         let unheard = |error| StartError::Listen(listen, error);
@@ -59,13 +60,14 @@ impl Server {
         let opened = async { Ledger::open(fleet, Store::open(&location).await?, metrics.clone()).await }.await;
         let (ledger, writer) = opened.map_err(|error| StartError::Store(location, error))?;
         let access = Access::start(policy, ledger.store.pool.clone()).await?;
-        let context = Arc::new(Context::new(ledger, access, metrics, timing, allow_simulated));
+        let context = Arc::new(Context::new(ledger, access, metrics, timing, allow_simulated, drains));
         let routes = routes::all(&context).await?;
 
         let listener = connections::listen(socket).map_err(unheard)?;
         let url = format!("{scheme}://{}", listener.local_addr().map_err(unheard)?);
         context.background(|context| async move { upkeep::mind_silence(&context).await });
         context.background(|context| async move { upkeep::trim_history(&context, retention).await });
+        context.background(|context| async move { alert::log_overflow(&context.ledger.fleet, context.drains).await });
         Ok(Self { context, listener, url, routes, writer })
     }
 

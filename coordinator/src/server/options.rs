@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::store::Location;
-use crate::{Settings, access};
+use crate::{Settings, access, schedulers};
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -15,6 +15,7 @@ pub struct Options {
     pub timing: Timing,
     pub retention: Retention,
     pub allow_simulated: bool,
+    pub drains: schedulers::Policy,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use tonic_reflection::server::{Builder, Error};
 use super::{Context, readiness};
 use crate::json::{is_grpc, refuse};
 use crate::service::Services;
-use crate::{agents, json, limits, metrics};
+use crate::{agents, json, limits, metrics, schedulers};
 
 pub async fn all(context: &Arc<Context>) -> Result<axum::Router, Error> {
     let services = Services::new(context.ledger.fleet.clone(), Some(context.clone()));
@@ -22,6 +22,7 @@ pub async fn all(context: &Arc<Context>) -> Result<axum::Router, Error> {
     };
     let queries = (services.grpc().into_axum_router())
         .merge(json::routes(&services))
+        .merge(schedulers::extender::routes(&services.schedulers))
         .route_layer(from_fn_with_state(context.clone(), attend));
     let routes = tonic::service::Routes::from(queries)
         .add_service(reflection().build_v1()?)

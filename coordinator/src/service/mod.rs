@@ -12,12 +12,14 @@ use lanemap_model::Report;
 use lanemap_proto::Connection;
 use lanemap_proto::v1::fleet_server::FleetServer;
 use lanemap_proto::v1::hints_server::HintsServer;
+use lanemap_proto::v1::schedulers_server::SchedulersServer;
 use tonic::service::Routes;
 
 use self::fleet::FleetService;
 use crate::fleet::{Fleet, Settings};
 use crate::hints::HintService;
 use crate::limits::REQUEST_BYTES;
+use crate::schedulers::SchedulerService;
 use crate::server::Context;
 
 /// A coordinator within this process that knows only these reports. It has no store, socket or thread.
@@ -30,15 +32,19 @@ pub fn embedded(reports: Vec<Report>, settings: Settings) -> Connection {
 pub(crate) struct Services {
     pub fleet: FleetService,
     pub hints: HintService,
+    pub schedulers: SchedulerService,
 }
 
 impl Services {
     pub fn new(fleet: Arc<Fleet>, server: Option<Arc<Context>>) -> Self {
-        Self { hints: HintService::new(fleet.clone()), fleet: FleetService { fleet, server } }
+        let (hints, drains) = (HintService::new(fleet.clone()), server.as_ref().map(|server| server.drains));
+        let schedulers = SchedulerService::new(fleet.clone(), hints.clone(), drains.unwrap_or_default());
+        Self { hints, schedulers, fleet: FleetService { fleet, server } }
     }
 
     pub fn grpc(&self) -> Routes {
         Routes::new(FleetServer::new(self.fleet.clone()).max_decoding_message_size(REQUEST_BYTES))
+            .add_service(SchedulersServer::new(self.schedulers.clone()).max_decoding_message_size(REQUEST_BYTES))
             .add_service(HintsServer::new(self.hints.clone()).max_decoding_message_size(REQUEST_BYTES))
     }
 }

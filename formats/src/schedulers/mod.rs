@@ -1,1 +1,45 @@
 //! Files for Slurm, Kubernetes and NCCL.
+
+mod hostlist;
+mod links;
+pub mod nccl;
+pub mod nfd;
+pub mod slurm;
+
+use itertools::Itertools;
+use lanemap_model::health::{Finding, Rule};
+use lanemap_model::{NodeMap, Origin};
+
+pub use hostlist::hostlist;
+
+/// Why a node's map cannot be written in some format. It reads on from the node's name.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unfit(pub String);
+
+/// Where a node stands in the network.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    /// From the top down to the one that the node is cabled to.
+    pub switches: Vec<String>,
+    /// Its NVLink domain.
+    pub domain: Option<String>,
+}
+
+/// Whether the finding says that a GPU does not work at all. Any other failure is a judgement of speed, by a rule or a
+/// threshold that could be wrong about a whole fleet at once.
+pub fn is_breakdown(finding: &Finding) -> bool {
+    finding.is_failure() && matches!(finding.rule, Rule::Corrupt | Rule::Hung | Rule::Dead | Rule::Missing | Rule::Xid)
+}
+
+/// The sentence that opens a file, without the format's comment marks.
+fn provenance<'a>(maps: impl IntoIterator<Item = &'a NodeMap>) -> String {
+    let source = |map: &NodeMap| match map.report.origin {
+        _ if map.report.has_simulated_figures() => "simulated figures, which describe no real hardware",
+        _ if map.report.transfers.is_empty() => "the declared topology alone",
+        Origin::Imported => "imported figures",
+        Origin::Mixed => "measured and imported figures",
+        _ => "measured figures",
+    };
+    format!("Written by Lanemap from {}.", maps.into_iter().map(source).unique().sorted().join(", and from "))
+}

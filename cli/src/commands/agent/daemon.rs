@@ -7,6 +7,7 @@ use lanemap_agent::daemon::{self, DaemonError, SchedulerKind, Settings};
 use lanemap_model::{Bytes, NodeName, limits};
 
 use super::{RemoteArgs, log_to_stderr, termination, with_config};
+use crate::commands::schedulers::FeatureFileArgs;
 use crate::failure::{Failure, Result};
 
 #[derive(Debug, clap::Args)]
@@ -40,6 +41,8 @@ pub struct Args {
     /// The most that unsent reports may take on disk
     #[arg(long, value_name = "SIZE", env = "LANEMAP_SPOOL_LIMIT", default_value = "16MiB")]
     spool_limit: Bytes,
+    #[command(flatten)]
+    features: FeatureFileArgs,
     /// A TOML file of these settings, by their flags' names
     #[arg(long, value_name = "FILE", env = "LANEMAP_AGENT_CONFIG")]
     config: Option<PathBuf>,
@@ -49,11 +52,11 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result {
-        let settings = with_config::<Self>(self.config.as_deref())?.settings()?;
+        let args = with_config::<Self>(self.config.as_deref())?;
+        let (on_report, settings) = (args.features.writer()?, args.settings()?);
         log_to_stderr()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(Failure::unavailable)?;
-        let on_report: daemon::OnReport = Box::new(|_, _| {});
         let result = runtime.block_on(async { Ok(daemon::run(settings, on_report, termination()?).await?) });
         // A look at a hung driver may still be waiting for its deadline.
         runtime.shutdown_background();

@@ -10,6 +10,7 @@ use lanemap_coordinator::{Location, Settings, access};
 use lanemap_proto::DEFAULT_PORT;
 
 use crate::commands::agent::{log_to_stderr, termination, with_config};
+use crate::commands::schedulers::DrainArgs;
 use crate::failure::{Failure, Result};
 
 #[derive(Debug, clap::Args)]
@@ -47,6 +48,8 @@ pub struct Args {
     /// Take reports from agents that run with --simulate
     #[arg(long, env = "LANEMAP_ALLOW_SIMULATED", value_parser = clap::builder::BoolishValueParser::new())]
     allow_simulated: bool,
+    #[command(flatten)]
+    drains: DrainArgs,
 }
 
 #[derive(Debug, clap::Args)]
@@ -93,6 +96,7 @@ impl Args {
                 reports: self.keep_reports,
             },
             allow_simulated: self.allow_simulated,
+            drains: self.drains.policy(),
         })
     }
 }

@@ -1,0 +1,163 @@
+//! Files for schedulers, from the maps that are fit to be written down.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use itertools::Itertools;
+use lanemap_formats::schedulers::nfd::{self, Features};
+use lanemap_formats::schedulers::slurm::{self, GresOptions, Rank, Yardstick};
+use lanemap_formats::schedulers::{Position, Unfit, hostlist, nccl};
+use lanemap_model::health::{Rule, Status as Health};
+use lanemap_model::{GpuState, NodeMap, Timestamp};
+use lanemap_proto::v1::{ExportFormat, ExportRequest, ExportResponse, NodeWeight, WeightsRequest, WeightsResponse};
+use rayon::prelude::*;
+use tonic::Status;
+
+use super::positions::Positions;
+use crate::fleet::{Fleet, Node, View};
+use crate::text::printable;
+
+const NAMED_REFUSALS: usize = 10;
+
+pub fn export(fleet: &Fleet, request: &ExportRequest) -> Result<ExportResponse, Status> {
+    let format = ExportFormat::try_from(request.format)
+        .map_err(|_| Status::invalid_argument("this coordinator does not know that format"))?;
+    let gpu_type = request.gpu_type.parse().map_err(|error| Status::invalid_argument(format!("{error}")))?;
+    let options = GresOptions { gpu_type, links: request.links, assume_minors: request.assume_minors };
+    let view = fleet.view();
+    let mut nodes = view.select(&request.nodes)?;
+    nodes.sort_by_key(|node| &node.name);
+    if matches!(format, ExportFormat::Nccl | ExportFormat::Nfd) && nodes.len() > 1 {
+        return Err(Status::invalid_argument("this file describes one node: choose it with --node NAME"));
+    }
+    let mut job = Job { fleet, view: &view, request, nodes, notes: Vec::new() };
+    let text = match format {
+        ExportFormat::SlurmGres => slurm::by_node(&job.each(|node| slurm::gres_lines(&node.map, &options))?),
+        ExportFormat::SlurmNodes => {
+            let yardstick = yardstick(&view);
+            let line =
+                |node: &Node| slurm::node_line(&node.map, &options.gpu_type, &rank(fleet, &view, &yardstick, node));
+            slurm::by_node(&job.each(|node| Ok(vec![line(node)?]))?)
+        }
+        ExportFormat::SlurmTree => slurm::tree(&job.positions()?),
+        ExportFormat::SlurmBlocks => slurm::blocks(&job.positions()?),
+        ExportFormat::Nccl => job.each(|node| nccl::topology(&node.map))?.into_iter().map(|(_, text)| text).collect(),
+        ExportFormat::Nfd => {
+            let life = Some(request.expiry_seconds.into()).filter(|life| *life > 0).unwrap_or(nfd::LIFE.as_secs());
+            let positions = Positions::of(fleet, &view);
+            let file = |node: &Node| {
+                let verdict = view.verdict(node, &fleet.settings.thresholds);
+                Ok(Features::of(&node.map, &verdict, &positions.levelled(node)).file(Timestamp(fleet.now().0 + life)))
+            };
+            job.each(file)?.into_iter().map(|(_, text)| text).collect()
+        }
+    };
+    if matches!(format, ExportFormat::SlurmGres | ExportFormat::SlurmNodes | ExportFormat::Nccl) {
+        job.note_failures();
+    }
+    Ok(ExportResponse { text, notes: job.notes })
+}
+
+pub fn weights(fleet: &Fleet, request: &WeightsRequest) -> Result<WeightsResponse, Status> {
+    let view = fleet.view();
+    let yardstick = yardstick(&view);
+    let weigh = |node: &Arc<Node>| {
+        let Rank { weight, features } = rank(fleet, &view, &yardstick, node);
+        NodeWeight { name: node.name.to_string(), weight, features }
+    };
+    Ok(WeightsResponse { nodes: view.select(&request.nodes)?.into_par_iter().map(weigh).collect() })
+}
+
+/// From the whole fleet, so that a node weighs the same whichever others are asked for with it.
+fn yardstick(view: &View) -> Yardstick {
+    Yardstick::of(view.nodes().iter().filter(|node| !node.stale).map(|node| &*node.map))
+}
+
+fn rank(fleet: &Fleet, view: &View, yardstick: &Yardstick, node: &Node) -> Rank {
+    let status = view.verdict(node, &fleet.settings.thresholds).status;
+    yardstick.rank(&node.map, if node.stale { status.max(Health::Inconclusive) } else { status })
+}
+
+struct Job<'a> {
+    fleet: &'a Fleet,
+    view: &'a View,
+    request: &'a ExportRequest,
+    /// By name.
+    nodes: Vec<&'a Arc<Node>>,
+    notes: Vec<String>,
+}
+
+impl<'a> Job<'a> {
+    /// Each node's part of the file.
+    fn each<T: Send>(
+        &mut self,
+        write: impl Fn(&Node) -> Result<T, Unfit> + Sync,
+    ) -> Result<Vec<(&'a NodeMap, T)>, Status> {
+        let part = |&node: &&'a Arc<Node>| match self.check(node).and_then(|()| write(node)) {
+            Ok(part) => Ok((&*node.map, part)),
+            Err(unfit) => Err(format!("{} {}", node.name, printable(&unfit.0))),
+        };
+        let parts: Vec<_> = self.nodes.par_iter().map(part).collect();
+        let (parts, refusals): (Vec<_>, Vec<_>) = parts.into_iter().partition_result();
+        if parts.is_empty() || !(refusals.is_empty() || self.request.partial) {
+            return Err(Status::failed_precondition(refusal(&refusals, !parts.is_empty())));
+        }
+        self.notes.extend(refusals.iter().map(|refusal| format!("left out: {refusal}")));
+        Ok(parts)
+    }
+
+    /// A file written now would still be in use when the node has changed, or been mended.
+    fn check(&self, node: &Node) -> Result<(), Unfit> {
+        let age = node.age(self.fleet.now());
+        if node.stale {
+            return Err(Unfit("is stale: its agent has gone silent".into()));
+        }
+        if self.request.max_age_seconds.is_some_and(|most| age.as_secs() > most) {
+            let age = humantime::format_duration(Duration::from_secs(age.as_secs()));
+            return Err(Unfit(format!("is stale: its map is {age} old; map it again, or raise --max-age")));
+        }
+        let gpus = &node.map.report.machine.gpus;
+        let verdict = self.view.verdict(node, &self.fleet.settings.thresholds);
+        let lacking = |rule| matches!(rule, Rule::Missing | Rule::FewerGpus);
+        let is_lost = |state| matches!(state, GpuState::Missing | GpuState::Dead | GpuState::Hung);
+        let found = verdict.findings.iter().find(|finding| lacking(finding.rule)).map(|it| it.message.clone());
+        let lost = || gpus.iter().find(|gpu| is_lost(gpu.state)).map(|gpu| format!("{} is {}", gpu.index, gpu.state));
+        match found.or_else(lost) {
+            Some(cause) => Err(Unfit(format!("lacks a GPU: {cause}"))),
+            None if gpus.is_empty() => Err(Unfit("has no GPU".into())),
+            None => Ok(()),
+        }
+    }
+
+    fn positions(&mut self) -> Result<Vec<(&'a NodeMap, Position)>, Status> {
+        let positions = Positions::of(self.fleet, self.view);
+        let placed = self.each(|node| Ok(positions.position(node)))?;
+        let unplaced = placed.iter().filter(|(_, position)| *position == Position::default());
+        let unplaced = hostlist(unplaced.map(|(map, _)| map.report.name.as_str()));
+        self.notes.extend((!unplaced.is_empty()).then(|| {
+            format!("nothing says where {unplaced} stand in the network; start agents with --label rack=NAME")
+        }));
+        Ok(placed)
+    }
+
+    fn note_failures(&mut self) {
+        let failing = self.nodes.iter().filter(|node| node.verdict.status == Health::Fail && self.check(node).is_ok());
+        let failing = hostlist(failing.map(|node| node.name.as_str()));
+        let note = format!("the file shows the faults of {failing}; export it again after the repair");
+        self.notes.extend((!failing.is_empty()).then_some(note));
+    }
+}
+
+fn refusal(refusals: &[String], others_are_fit: bool) -> String {
+    let unnamed = refusals.len().saturating_sub(NAMED_REFUSALS);
+    let more = (unnamed > 0).then(|| format!("and {unnamed} more"));
+    let advice = others_are_fit.then(|| "Give --partial to export the other nodes.".to_owned());
+    match refusals {
+        [] => "there are no nodes to export".into(),
+        [only] if !others_are_fit => format!("not exported: {only}"),
+        _ => {
+            let mut lines = refusals.iter().take(NAMED_REFUSALS).cloned().chain(more).chain(advice);
+            format!("not exported:\n  {}", lines.join("\n  "))
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! A kube-scheduler extender. It is told which nodes could take a pod, and never which of their GPUs are free.
+
+mod wire;
+
+use std::collections::BTreeMap;
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use http::header::CONTENT_TYPE;
+use lanemap_model::health::Status as Health;
+use lanemap_model::limits;
+use lanemap_proto::v1::Fitness;
+use serde::Serialize;
+use tonic::Status;
+pub use wire::is_gpu_resource;
+use wire::{Arguments, Filtered, HostPriority};
+
+use super::SchedulerService;
+use super::drains::{Slow, fitness};
+use crate::json::Refusal;
+use crate::text::printable;
+
+/// Without `nodeCacheCapable`, a request holds every candidate's whole object.
+const REQUEST_BYTES: usize = 64 << 20;
+
+const BEST_SCORE: u8 = 10;
+/// For a node that is unknown or stale, or whose last heartbeat showed too few GPUs free.
+const NEUTRAL_SCORE: u8 = 5;
+const WARNING_COST: u8 = 2;
+
+pub fn routes(service: &SchedulerService) -> Router {
+    Router::new()
+        .route("/v1/extender/filter", post(filter))
+        .route("/v1/extender/prioritize", post(prioritize))
+        .layer(DefaultBodyLimit::max(REQUEST_BYTES))
+        .with_state(service.clone())
+}
+
+fn invalid(error: serde_json::Error) -> Refusal {
+    Refusal(Status::invalid_argument(format!("these are not a scheduler's extender arguments: {error}")))
+}
+
+fn json(answer: &impl Serialize) -> Result<Response, Refusal> {
+    let body = serde_json::to_vec(answer).map_err(|error| Refusal(Status::internal(error.to_string())))?;
+    Ok(([(CONTENT_TYPE, "application/json")], body).into_response())
+}
+
+async fn filter(State(service): State<SchedulerService>, body: Bytes) -> Result<Response, Refusal> {
+    let arguments: Arguments = serde_json::from_slice(&body).map_err(invalid)?;
+    let (view, mut slow) = (service.fleet.view(), None);
+    let applies = arguments.pod.gpus() > 0 && !service.policy.report_only;
+    let mut objection = |name: &str| {
+        let node = view.node(name).filter(|_| applies)?;
+        let (fitness, finding) = fitness(node);
+        let is_barred = match fitness {
+            Fitness::Broken => true,
+            Fitness::Slow => slow.get_or_insert_with(|| Slow::in_fleet(&view, &service.policy)).has_room_for(node),
+            Fitness::Sound | Fitness::Suspect => false,
+        };
+        finding.filter(|_| is_barred).map(|finding| format!("lanemap: {}", printable(&finding.message)))
+    };
+    let (mut failed, mut passes) = (BTreeMap::new(), Vec::new());
+    for name in arguments.names().map_err(invalid)? {
+        let reason = objection(&name);
+        passes.push(reason.is_none());
+        failed.extend(reason.map(|reason| (name.into_owned(), reason)));
+    }
+    let Arguments { mut node_names, mut nodes, .. } = arguments;
+    let mut passes = passes.into_iter();
+    if let Some(names) = &mut node_names {
+        names.retain(|_| passes.next() == Some(true));
+        nodes = None;
+    } else if let Some(items) = nodes.as_mut().and_then(|list| list.items.as_mut()) {
+        items.retain(|_| passes.next() == Some(true));
+    }
+    json(&Filtered { node_names, nodes, failed_and_unresolvable_nodes: failed })
+}
+
+async fn prioritize(State(service): State<SchedulerService>, body: Bytes) -> Result<Response, Refusal> {
+    let arguments: Arguments = serde_json::from_slice(&body).map_err(invalid)?;
+    let (names, gpus) = (arguments.names().map_err(invalid)?, arguments.pod.gpus() as usize);
+    let offers = (1..=limits::GPUS).contains(&gpus).then(|| service.hints.offers(gpus, arguments.pod.pattern()));
+    let standing = |name: &str| {
+        let (view, offers) = offers.as_ref()?;
+        let at = view.position(name)?;
+        Some((view.nodes()[at].verdict.status, offers[at].rate))
+    };
+    let standings: Vec<_> = names.iter().map(|name| standing(name).unwrap_or((Health::Pass, 0.0))).collect();
+    let best = standings.iter().filter(|(health, _)| *health != Health::Fail).map(|it| it.1).fold(0.0, f32::max);
+    let scored = names
+        .iter()
+        .zip(standings)
+        .map(|(host, (health, rate))| HostPriority { host, score: score(health, (rate > 0.0).then(|| rate / best)) });
+    json(&scored.collect::<Vec<_>>())
+}
+
+/// A failed node that the filter let through comes after every other.
+fn score(health: Health, share_of_best: Option<f32>) -> u8 {
+    let earned = share_of_best.map_or(NEUTRAL_SCORE, |share| (share * f32::from(BEST_SCORE)).round() as u8);
+    match health {
+        Health::Fail => 0,
+        Health::Warn => earned.saturating_sub(WARNING_COST).max(1),
+        Health::Pass | Health::Inconclusive => earned.max(1),
+    }
+}

@@ -1,0 +1,80 @@
+//! A node's line in `slurm.conf`, with the features and the weight that steer jobs to the best nodes.
+
+use itertools::Itertools;
+use lanemap_model::health::Status;
+use lanemap_model::{Gbps, NodeMap};
+
+use super::gres::{GpuType, cores_per_socket, schedulable};
+use crate::schedulers::Unfit;
+use crate::schedulers::links::Links;
+
+/// Every feature that starts with this is Lanemap's to set and remove.
+pub const FEATURE_PREFIX: &str = "lanemap_";
+
+/// In GB/s. Each lies well between the rates of two generations of link.
+const HOST_FLOORS: [u16; 3] = [10, 20, 40];
+const PEER_FLOORS: [u16; 4] = [15, 40, 150, 300];
+
+/// The best links that any node has.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Yardstick {
+    host: Gbps,
+    peer: Gbps,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rank {
+    /// Slurm picks the lowest first.
+    pub weight: u32,
+    pub features: Vec<String>,
+}
+
+impl Yardstick {
+    pub fn of<'a>(maps: impl IntoIterator<Item = &'a NodeMap>) -> Self {
+        maps.into_iter().map(|map| Links::of(&map.graph)).fold(Self::default(), |best, links| Self {
+            host: best.host.max(links.slowest_host.unwrap_or_default()),
+            peer: best.peer.max(links.slowest_peer.unwrap_or_default()),
+        })
+    }
+
+    /// Health decides the hundreds, and speed the rest in steps of a fifth. Slurm uses up one weight before it looks at
+    /// the next, whatever the switches, so nodes that differ only by noise must weigh the same.
+    pub fn rank(&self, map: &NodeMap, status: Status) -> Rank {
+        let links = Links::of(&map.graph);
+        let steps = |rate: Option<Gbps>, best: Gbps| match rate {
+            Some(rate) => ((1.0 - rate / best) * 5.0).round() as u32,
+            None => 5 * u32::from(best.0 > 0.0),
+        };
+        let slowness = steps(links.slowest_host, self.host) + steps(links.slowest_peer, self.peer);
+        let reached = |kind: &str, rate: Option<Gbps>, floors: &[u16]| {
+            let floors = floors.iter().filter(|floor| rate.is_some_and(|rate| rate.0 >= f64::from(**floor)));
+            floors.map(|floor| format!("{kind}{floor}")).collect_vec()
+        };
+        let marks = [
+            ("healthy", status == Status::Pass),
+            ("linked", links.all_linked),
+            ("simulated", map.report.has_simulated_figures()),
+        ];
+        let features = (marks.into_iter().filter(|(_, holds)| *holds).map(|(name, _)| name.to_owned()))
+            .chain(reached("host", links.slowest_host, &HOST_FLOORS))
+            .chain(reached("peer", links.slowest_peer, &PEER_FLOORS));
+        Rank {
+            weight: 100 * (status as u32 + 1) + slowness,
+            features: features.map(|name| format!("{FEATURE_PREFIX}{name}")).collect(),
+        }
+    }
+}
+
+/// Without its `NodeName=`. It gives the sockets and cores because `Cores` in `gres.conf` counts by them.
+pub fn node_line(map: &NodeMap, gpu_type: &GpuType, rank: &Rank) -> Result<String, Unfit> {
+    let machine = &map.report.machine;
+    let gpus = schedulable(machine)?;
+    let threads = machine.sockets.iter().flat_map(|socket| &socket.cores).map(|core| core.len()).min();
+    let processors = cores_per_socket(machine).zip(threads).map(|(cores, threads)| {
+        format!("Sockets={} CoresPerSocket={cores} ThreadsPerCore={threads}", machine.sockets.len())
+    });
+    let gpu_type = gpu_type.of(&gpus).map(|name| format!("{name}:")).unwrap_or_default();
+    let features = (!rank.features.is_empty()).then(|| format!("Features={}", rank.features.join(",")));
+    let gres = format!("Gres=gpu:{gpu_type}{} Weight={}", gpus.len(), rank.weight);
+    Ok([processors, Some(gres), features].into_iter().flatten().join(" "))
+}
