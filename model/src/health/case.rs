@@ -108,7 +108,8 @@ impl<'a> Case<'a> {
 
     fn peer_class(&self, reading: &Reading) -> PeerClass {
         let Flow { engine, initiator, through_host, .. } = reading.flow;
-        let path = if through_host { Path::Unknown } else { self.paths.between(reading.from, reading.to) };
+        let declared = self.paths.between(reading.from, reading.to);
+        let path = if through_host && declared.is_linked() { Path::Unknown } else { declared };
         let likeness = if path.is_linked() { &self.models } else { &self.kinds };
         let ends = [reading.from, reading.to].map(|gpu| likeness[usize::from(gpu)]);
         PeerClass { through_host, path, initiator, engine, ends }

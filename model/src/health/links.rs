@@ -6,25 +6,13 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::case::{Case, Notes, Reading, fastest, typical};
+use super::products::module_pcie;
 use super::shortfall::{Expected, Shortfall};
 use super::{Finding, Part, Rule, Severity};
 use crate::{Gpu, GpuIndex, LinkEnd, LinkKind, Machine, Origin, Pcie, PeerLink};
 
 pub const REPAIR: &str =
     "Look at `nvidia-smi nvlink -s` and for Xid 74. Restart the fabric manager, or reseat the bridge or board.";
-
-/// Models that are sold as modules for NVLink boards, with their PCIe generations.
-const MODULES: [(&str, u8); 9] = [
-    ("P100", 3),
-    ("V100", 3),
-    ("A100", 4),
-    ("A800", 4),
-    ("H100", 5),
-    ("H800", 5),
-    ("H200", 5),
-    ("H20", 5),
-    ("B200", 5),
-];
 
 fn bundles(machine: &Machine, gpu: GpuIndex) -> impl Iterator<Item = &PeerLink> {
     let is_own = move |link: &&PeerLink| link.to != LinkEnd::Cpu && (link.gpu == gpu || link.to == LinkEnd::Gpu(gpu));
@@ -138,14 +126,6 @@ fn check_lone_bridge(case: &Case, notes: &mut Notes) {
             format!("the bridge between {gpu} and {other} has {count} NVLinks up where {} are expected", count + 1);
         notes.findings.push(links_down(case, Part::Pair(gpu, other), message));
     }
-}
-
-/// The PCIe link of a GPU whose name says that it sits on an NVLink board.
-fn module_pcie(gpu: &Gpu) -> Option<Pcie> {
-    let words = gpu.name.as_deref()?.split(|c: char| !c.is_ascii_alphanumeric());
-    let has = |prefix: &str| words.clone().any(|word| word.to_ascii_uppercase().starts_with(prefix));
-    let &(_, generation) = MODULES.iter().find(|(model, _)| words.clone().any(|word| word == *model))?;
-    (has("SXM") || (generation >= 5 && !has("PCIE") && !has("NVL"))).then_some(Pcie::new(generation, 16))
 }
 
 /// No link is declared. A model's name does not prove that any is fitted, so this only warns.

@@ -13,6 +13,7 @@ mod links;
 mod load;
 mod paths;
 mod peers;
+mod products;
 mod setup;
 mod shortfall;
 mod thresholds;

@@ -4,12 +4,10 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::Thresholds;
 use super::shortfall::{Basis, Expected};
+use super::{Thresholds, products};
 use crate::{Engine, Gbps, Gpu, GpuIndex, LinkEnd, LinkKind, Machine, PcieLink, PeerLink};
 
-/// The first NVLink's rate, for a source that gives only a count.
-const SLOWEST_NVLINK: Gbps = Gbps(20.0);
 /// AMD's copy engines fill one XGMI link, however many are bundled.
 const XGMI_COPY_ENGINE: Gbps = Gbps(50.0);
 
@@ -24,8 +22,12 @@ pub enum Path {
 }
 
 impl Path {
-    fn over(link: &PeerLink) -> Self {
-        let whole_gbps = link.gbps.map(|gbps| gbps.0.round() as u32);
+    fn over(machine: &Machine, link: &PeerLink) -> Self {
+        let counted = || {
+            let count = link.count.filter(|_| link.kind == LinkKind::Nvlink)?;
+            Some(products::nvlink_rate(machine.gpu(link.gpu)?) * f64::from(count))
+        };
+        let whole_gbps = link.gbps.or_else(counted).map(|gbps| gbps.0.round() as u32).filter(|gbps| *gbps > 0);
         Self::Linked { kind: link.kind, count: link.count, whole_gbps }
     }
 
@@ -34,9 +36,8 @@ impl Path {
     }
 
     pub fn expected(self, engine: Engine, thresholds: &Thresholds) -> Option<Expected> {
-        let Self::Linked { kind, count, whole_gbps } = self else { return None };
-        let counted = count.filter(|_| kind == LinkKind::Nvlink).map(|count| SLOWEST_NVLINK * f64::from(count));
-        let nominal = whole_gbps.map(|gbps| Gbps(gbps.into())).or(counted).filter(|nominal| nominal.0 > 0.0)?;
+        let Self::Linked { kind, whole_gbps, .. } = self else { return None };
+        let nominal = Gbps(whole_gbps?.into());
         let usable =
             if (kind, engine) == (LinkKind::Xgmi, Engine::Copy) { nominal.min(XGMI_COPY_ENGINE) } else { nominal };
         let gbps = usable * thresholds.peer_link_efficiency * thresholds.efficiency_of(engine);
@@ -76,7 +77,7 @@ impl Paths {
         let place = |gpu: &Gpu| {
             let top_switch = machine.switches_from(gpu.switch).last().map(|switch| switch.id);
             let numa = gpu.numa.iter().exactly_one().ok().copied();
-            (machine.link(gpu.index, LinkEnd::Fabric).map(Path::over), top_switch, numa)
+            (machine.link(gpu.index, LinkEnd::Fabric).map(|link| Path::over(machine, link)), top_switch, numa)
         };
         let places = machine.gpus.iter().map(place).collect_vec();
         let mut table = (places.iter().cartesian_product(&places))
@@ -93,7 +94,7 @@ impl Paths {
             if let LinkEnd::Gpu(other) = link.to {
                 let (a, b) = (usize::from(link.gpu), usize::from(other));
                 if a.max(b) < gpus {
-                    [table[a * gpus + b], table[b * gpus + a]] = [Path::over(link); 2];
+                    [table[a * gpus + b], table[b * gpus + a]] = [Path::over(machine, link); 2];
                 }
             }
         }
@@ -119,7 +120,9 @@ pub fn fitted_capacity(machine: &Machine, gpu: &Gpu) -> Option<Gbps> {
 pub fn host_expected(machine: &Machine, gpu: &Gpu, engine: Engine, thresholds: &Thresholds) -> Option<Expected> {
     if let Some(link) = machine.link(gpu.index, LinkEnd::Cpu) {
         // The CPU's memory is often slower than such a link.
-        return Path::over(link).expected(engine, thresholds).map(|expected| Expected { can_fail: false, ..expected });
+        return Path::over(machine, link)
+            .expected(engine, thresholds)
+            .map(|expected| Expected { can_fail: false, ..expected });
     }
     let own = (&gpu.pcie, gpu.pcie.nominal()?);
     let above = uplinks(machine, gpu).filter_map(|link| Some((link, link.nominal()?)));

@@ -31,6 +31,8 @@ pub fn check(case: &Case, notes: &mut Notes) {
         let explained = if class.path.is_linked() { &on_any_path } else { &on_pcie };
         usable.clear();
         usable.extend(readings.iter().filter(|it| !explained.contains(&it.from) && !explained.contains(&it.to)));
+        // Where there is peer access, a staged copy is only a yardstick.
+        usable.retain(|it| !class.through_host || case.machine.peer_access(it.from, it.to) != Some(true));
         if let Some(expected) = class.path.expected(class.engine, case.thresholds) {
             slow.extend(usable.iter().filter_map(|reading| Shortfall::of(reading, expected, case.thresholds)));
         }
@@ -59,14 +61,13 @@ struct Profile {
     worst: Gbps,
 }
 
-fn profiles<'r>(
-    readings: impl Iterator<Item = &'r Reading>,
-    end: fn(&Reading) -> GpuIndex,
-) -> BTreeMap<GpuIndex, Profile> {
+/// The ends of a route at which it counts for a GPU's profile.
+type Ends = fn(&Reading) -> [GpuIndex; 2];
+
+fn profiles<'r>(readings: impl Iterator<Item = &'r Reading>, ends: Ends) -> BTreeMap<GpuIndex, Profile> {
     let mut profiles = BTreeMap::new();
-    for reading in readings {
-        let rate = reading.rate.best;
-        let own = profiles.entry(end(reading)).or_insert(Profile {
+    for (gpu, rate) in readings.flat_map(|it| ends(it).into_iter().dedup().map(|gpu| (gpu, it.rate.best))) {
+        let own = profiles.entry(gpu).or_insert(Profile {
             partners: 0,
             best: Gbps(0.0),
             second_best: Gbps(0.0),
@@ -91,9 +92,11 @@ fn against_siblings(case: &Case, class: &PeerClass, readings: &[&Reading], slow:
         return;
     }
     let mut slow_gpus = BTreeSet::new();
-    let ends: [fn(&Reading) -> GpuIndex; 2] = [|it| it.from, |it| it.to];
-    for end in ends {
-        let profiles = profiles(readings.iter().copied(), end);
+    // A quick probe measures each pair one way only, so a route has to count at both its ends.
+    let is_one_way = readings.iter().all(|it| it.from < it.to);
+    let roles: &[Ends] = if is_one_way { &[|it| [it.from, it.to]] } else { &[|it| [it.from; 2], |it| [it.to; 2]] };
+    for &ends in roles {
+        let profiles = profiles(readings.iter().copied(), ends);
         let Some(usual) = typical(profiles.values().map(|it| it.best)) else { continue };
         let floor = usual * thresholds.sibling_warn_ratio.max(thresholds.fail_ratio);
         // Where GPUs have one fast partner each, a GPU with none may just lack a bridge.
@@ -108,7 +111,7 @@ fn against_siblings(case: &Case, class: &PeerClass, readings: &[&Reading], slow:
             let is_placement =
                 !class.path.is_linked() && usual <= PCIE_AT_MOST && case.best_host_reading(gpu).is_some();
             let expected = Expected::of_siblings(usual, !is_bridges && !is_placement);
-            let own = readings.iter().filter(|it| end(it) == gpu);
+            let own = readings.iter().filter(|it| ends(it).contains(&gpu));
             let own = own.filter_map(|it| Shortfall::of(it, expected, thresholds)).collect_vec();
             let mildest = own.iter().filter(|it| it.severity > Severity::Info).map(|it| it.severity).min();
             slow.extend(own.iter().map(|it| it.at_most(mildest.unwrap_or(Severity::Info))));
@@ -116,7 +119,7 @@ fn against_siblings(case: &Case, class: &PeerClass, readings: &[&Reading], slow:
         }
     }
     let rest = || readings.iter().copied().filter(|it| !slow_gpus.contains(&it.from) && !slow_gpus.contains(&it.to));
-    let Some(usual) = typical(profiles(rest(), ends[0]).values().map(|it| it.worst)) else { return };
+    let Some(usual) = typical(profiles(rest(), roles[0]).values().map(|it| it.worst)) else { return };
     for reading in rest() {
         // One cell of another tool's matrix may be a hiccup, unless the way back is slow too.
         let back = || case.report.rate(reading.flow.opposite(), Load::Alone);

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::case::Case;
+use super::case::{Case, Reading};
 use super::gpu_list;
 use crate::{Engine, Gpu, GpuState, Load, Origin, Purpose, Vendor};
 
@@ -56,6 +56,12 @@ fn of_rates(case: &Case, lines: &mut Vec<String>) {
         if case.readings().all(|reading| reading.flow.engine != engine) {
             lines.push(format!("{name}: {why}"));
         }
+    }
+    let host_is_known = |it: &Reading| case.machine.gpu(it.from).is_some_and(|gpu| gpu.pcie.nominal().is_some());
+    if !case.host.iter().any(host_is_known) && case.peers.iter().all(|(class, _)| !class.path.is_linked()) {
+        lines.push(
+            "a fault that every GPU shares: no link's rate is declared, so only siblings were compared".to_owned(),
+        );
     }
     let unverified = case.readings().filter(|reading| !reading.rate.verified).count();
     if unverified > 0 {

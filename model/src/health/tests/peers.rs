@@ -147,3 +147,17 @@ fn another_tools_failed_pattern_check_is_one_finding() {
     let corrupt = |rig: Rig, gpu| rig.figure(copy(&format!("numa0-gpu{gpu}")), Load::Alone, Figure::Gap(Gap::Corrupt));
     assert_eq!((0..4).fold(rig, corrupt).found(), ["fail corrupt node"]);
 }
+
+#[test]
+fn two_sockets_measured_one_way_only_pass() {
+    let pairs = iproduct!(0..8, 0..8).filter(|(a, b)| a < b);
+    pairs
+        .fold(pcie_box(8), |rig, (a, b)| rig.samples(write(a, b), &[if a / 4 == b / 4 { 25.0 } else { 12.0 }; 3]))
+        .passes();
+}
+
+#[test]
+fn links_given_by_number_take_their_rate_from_the_model() {
+    let counted = a100_board().fabric(12).with(|it| it.peer_links.iter_mut().for_each(|link| link.gbps = None));
+    assert_eq!(counted.peers(|_, _| 130.0).first().expected_gbps, Some(Gbps(240.0)));
+}
