@@ -62,6 +62,7 @@ pub fn rank(node: &Node, index: GpuIndex, cpus: &Cpus, notes: &mut Vec<String>) 
         node: node.name.as_str().to_owned(),
         gpu: index.0.into(),
         uuid: gpu.uuid.clone(),
+        vendor: <&str>::from(gpu.vendor).to_owned(),
         pci: gpu.pci.map(|address| address.to_string()),
         numa: home.and_then(|home| home.numa).map(|id| id.0.into()),
         preference: home.map_or(Preference::Unknown, |home| home.preference).to_string(),

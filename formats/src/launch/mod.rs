@@ -1,1 +1,159 @@
-//! A placement in the words of the programs that start jobs.
+//! A placement in the words of a shell, numactl, srun or Open MPI.
+
+use itertools::Itertools;
+use lanemap_model::{CpuSet, GpuIndex, NodeName, NumaId, Vendor};
+
+/// One rank of a job.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Binding {
+    pub node: NodeName,
+    pub gpu: GpuIndex,
+    pub vendor: Vendor,
+    pub uuid: Option<String>,
+    pub numa: Option<NumaId>,
+    pub cpus: CpuSet,
+    /// Counted through the sockets.
+    pub cores: CpuSet,
+    pub nic: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum LaunchError {
+    #[error("numactl binds a process on one node, and this job is on several: use srun, rankfile or `lanemap run`")]
+    SeveralNodes,
+    #[error(
+        "srun applies one list of GPUs and CPUs to every node, and these differ: use `srun lanemap run -- COMMAND`"
+    )]
+    UnlikeNodes,
+    #[error("the map does not list the {1} of {0}")]
+    Unknown(NodeName, &'static str),
+}
+
+fn nodes(ranks: &[Binding]) -> impl Iterator<Item = &[Binding]> + Clone {
+    ranks.chunk_by(|a, b| a.node == b.node)
+}
+
+pub fn cpus(ranks: &[Binding]) -> CpuSet {
+    CpuSet::union(ranks.iter().map(|rank| &rank.cpus))
+}
+
+pub fn memory(ranks: &[Binding]) -> Vec<NumaId> {
+    ranks.iter().filter_map(|rank| rank.numa).sorted().dedup().collect()
+}
+
+/// The variables that show a program just these GPUs of one node, in this order.
+pub fn visible_devices(ranks: &[Binding]) -> Vec<(&'static str, String)> {
+    let indices = ranks.iter().map(|rank| rank.gpu.0).join(",");
+    if ranks.iter().all(|rank| rank.vendor == Vendor::Amd) {
+        return vec![("ROCR_VISIBLE_DEVICES", indices)];
+    }
+    match ranks.iter().map(|rank| rank.uuid.as_deref()).collect::<Option<Vec<_>>>() {
+        Some(uuids) => vec![("CUDA_VISIBLE_DEVICES", uuids.join(","))],
+        // CUDA would otherwise number the fastest GPU first.
+        None => vec![("CUDA_DEVICE_ORDER", "PCI_BUS_ID".to_owned()), ("CUDA_VISIBLE_DEVICES", indices)],
+    }
+}
+
+/// What goes with these ranks of one node, for a script to pass on.
+pub fn surroundings(ranks: &[Binding]) -> [(&'static str, String); 3] {
+    [
+        ("LANEMAP_CPUS", cpus(ranks).to_string()),
+        ("LANEMAP_NUMA", memory(ranks).iter().map(|id| id.0).join(",")),
+        ("LANEMAP_NICS", ranks.iter().filter_map(|rank| rank.nic.as_deref()).unique().join(",")),
+    ]
+}
+
+/// For a POSIX shell. On several nodes, each picks its own by its host name.
+pub fn exports(ranks: &[Binding]) -> String {
+    let lines = |ranks: &[Binding], indent: &str| -> String {
+        let line = |(name, value): (&str, String)| {
+            format!("{indent}export {name}={}\n", shlex::try_quote(&value).unwrap_or_default())
+        };
+        visible_devices(ranks).into_iter().chain(surroundings(ranks)).map(line).collect()
+    };
+    if nodes(ranks).count() == 1 {
+        return lines(ranks, "");
+    }
+    let case = |ranks: &[Binding]| format!("{0} | {0}.*)\n{1}    ;;\n", ranks[0].node, lines(ranks, "    "));
+    format!("case \"$(uname -n)\" in\n{}esac\n", nodes(ranks).map(case).collect::<String>())
+}
+
+fn require(ranks: &[Binding], what: &'static str, of: fn(&Binding) -> &CpuSet) -> Result<(), LaunchError> {
+    ranks
+        .iter()
+        .find(|rank| of(rank).is_empty())
+        .map_or(Ok(()), |rank| Err(LaunchError::Unknown(rank.node.clone(), what)))
+}
+
+/// What to put before a command that drives all of the job's GPUs.
+pub fn numactl(ranks: &[Binding]) -> Result<String, LaunchError> {
+    if nodes(ranks).count() > 1 {
+        return Err(LaunchError::SeveralNodes);
+    }
+    require(ranks, "CPUs", |rank| &rank.cpus)?;
+    let devices = visible_devices(ranks).iter().map(|(name, value)| format!("{name}={value}")).join(" ");
+    let memory = match memory(ranks)[..] {
+        [only] => format!("--preferred={}", only.0),
+        _ => "--localalloc".to_owned(),
+    };
+    Ok(format!("env {devices} numactl --physcpubind={} {memory}\n", cpus(ranks)))
+}
+
+fn hex_mask(cpus: &CpuSet) -> String {
+    let digit = |at: u16| (0..4).filter(|bit| cpus.contains(4 * at + bit)).map(|bit| 1 << bit).sum::<u8>();
+    let highest = cpus.iter().last().unwrap_or(0) / 4;
+    format!("0x{:x}", (0..=highest).rev().map(digit).format(""))
+}
+
+/// Flags for a step in an allocation of whole nodes, since Slurm numbers GPUs within the allocation.
+pub fn srun(ranks: &[Binding]) -> Result<String, LaunchError> {
+    require(ranks, "CPUs", |rank| &rank.cpus)?;
+    let binding = |ranks: &[Binding]| {
+        let masks = ranks.iter().map(|rank| hex_mask(&rank.cpus)).join(",");
+        let gpus = ranks.iter().map(|rank| rank.gpu.0).join(",");
+        format!("--ntasks-per-node={} --cpu-bind=mask_cpu:{masks} --gpu-bind=map_gpu:{gpus}", ranks.len())
+    };
+    let binding = nodes(ranks).map(binding).all_equal_value().map_err(|_| LaunchError::UnlikeNodes)?;
+    let names = nodes(ranks).map(|ranks| &ranks[0].node).join(",");
+    Ok(format!("--nodes={} --nodelist={names} --ntasks={} {binding}\n", nodes(ranks).count(), ranks.len()))
+}
+
+pub fn rankfile(ranks: &[Binding]) -> Result<String, LaunchError> {
+    require(ranks, "cores", |rank| &rank.cores)?;
+    Ok(ranks.iter().enumerate().map(|(at, rank)| format!("rank {at}={} slot={}\n", rank.node, rank.cores)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rank(node: &str, gpu: u16, cpus: &str) -> Binding {
+        Binding {
+            node: node.parse().unwrap(),
+            gpu: GpuIndex(gpu),
+            vendor: Vendor::Nvidia,
+            uuid: None,
+            numa: Some(NumaId(1)),
+            cpus: cpus.parse().unwrap(),
+            cores: cpus.parse().unwrap(),
+            nic: Some("a$(b)".into()),
+        }
+    }
+
+    #[test]
+    fn masks_reach_past_64_cpus() {
+        let flags = srun(&[rank("n1", 5, "1"), rank("n1", 2, "0,4-7,68")]).unwrap();
+        assert!(flags.ends_with("--cpu-bind=mask_cpu:0x2,0x1000000000000000f1 --gpu-bind=map_gpu:5,2\n"), "{flags}");
+    }
+
+    #[test]
+    fn srun_refuses_nodes_that_differ() {
+        assert_eq!(srun(&[rank("n1", 0, "1"), rank("n2", 1, "1")]), Err(LaunchError::UnlikeNodes));
+    }
+
+    #[test]
+    fn indices_come_with_their_order_and_names_stay_text() {
+        let text = exports(&[rank("n1", 3, "0")]);
+        assert!(text.contains("CUDA_DEVICE_ORDER=PCI_BUS_ID") && text.contains("LANEMAP_NICS='a$(b)'"), "{text}");
+    }
+}

@@ -30,6 +30,22 @@ impl Graph {
         }
     }
 
+    /// The ends of each edge to point at when showing a limit.
+    pub fn edges_behind(&self, limit: Limit) -> impl Iterator<Item = (Vertex, Vertex)> {
+        let edges: Vec<EdgeIndex> = match limit {
+            Limit::Link(edge, _) | Limit::BothWays(edge) => vec![edge],
+            Limit::Alone(route) | Limit::Crowded(route) => {
+                self.hops(route).into_iter().flatten().map(|hop| hop.0).collect()
+            }
+            Limit::Shared(place) => {
+                self.shared[usize::from(place)].gpus.iter().filter_map(|gpu| self.uplinks[usize::from(*gpu)]).collect()
+            }
+            Limit::Wanted => Vec::new(),
+        };
+        let ends = edges.into_iter().unique().filter_map(|edge| self.links.edge_endpoints(edge));
+        ends.map(|(from, to)| (self.links[from], self.links[to]))
+    }
+
     fn describe_edge(&self, edge: EdgeIndex, way: Way) -> String {
         let Some((child, parent)) = self.links.edge_endpoints(edge) else { return String::new() };
         let (from, to, medium) = (self.links[child], self.links[parent], self.links[edge].medium.name());

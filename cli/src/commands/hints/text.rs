@@ -37,8 +37,6 @@ impl Names {
         Self { with_node: !nodes.into_iter().all_equal() }
     }
 
-    pub const WITH_NODE: Self = Self { with_node: true };
-
     pub fn gpu(self, node: &str, gpu: u32) -> String {
         if self.with_node { format!("{node}/gpu{gpu}") } else { format!("gpu{gpu}") }
     }

@@ -180,6 +180,9 @@ impl Placer<'_> {
             let place = if chosen.len() > 1 { format!(" on {}", node.name) } else { String::new() };
             response.gbps = printable(slowest.gbps);
             response.bottleneck = node.map.graph.describe(limit) + &place;
+            response.bottleneck_node = node.name.to_string();
+            response.bottleneck_links =
+                node.map.graph.edges_behind(limit).map(|(from, to)| format!("{from}-{to}")).collect();
         }
         if !models.iter().all_equal() {
             let names = models.iter().unique().take(4).join(", ");

@@ -1,0 +1,199 @@
+//! `lanemap place`
+
+use itertools::Itertools;
+use lanemap_formats::launch::{self, Binding};
+use lanemap_model::{Bytes, Gbps, GpuIndex, NumaId};
+use lanemap_proto::v1;
+
+use super::text::{self, Names};
+use crate::commands::block_on;
+use crate::failure::{Failure, Result};
+use crate::output::{self, Format, HEADING, Table, paint, wrap};
+use crate::source::{Need, Source};
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Pattern {
+    /// Rings among all the GPUs, as many as fit
+    #[value(alias = "all_reduce", alias = "allreduce")]
+    AllReduce,
+    /// Every GPU sends to every other
+    #[value(alias = "all_to_all", alias = "alltoall")]
+    AllToAll,
+    /// Every GPU streams from host memory
+    Host,
+    /// Each rank streams to the next
+    Pipeline,
+}
+
+/// What `place` and `run` ask of the GPUs.
+#[derive(Debug, clap::Args)]
+pub struct Wanted {
+    /// How the job's data moves
+    #[arg(long, value_enum, default_value = "all-reduce")]
+    pattern: Pattern,
+    /// Choose only among these, such as 0,2-5 or n1/gpu0,n2/0-7
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub available: Vec<String>,
+    /// Only GPUs with this much memory free, such as 40GiB
+    #[arg(long, value_name = "SIZE", alias = "min-memory")]
+    min_free_memory: Option<Bytes>,
+    /// Only GPUs whose name has these words, such as h100
+    #[arg(long, value_name = "WORDS")]
+    model: Option<String>,
+}
+
+impl Wanted {
+    pub fn request(&self, count: u32) -> Result<v1::PlaceRequest> {
+        let available = self.available.iter().filter(|gpu| !gpu.trim().is_empty()).cloned().collect_vec();
+        // A script that found nothing free must not be given the whole machine.
+        if available.is_empty() && !self.available.is_empty() {
+            return Err(Failure::unmet("--available lists no GPU"));
+        }
+        let pattern = match self.pattern {
+            Pattern::AllReduce => v1::Pattern::AllReduce,
+            Pattern::AllToAll => v1::Pattern::AllToAll,
+            Pattern::Host => v1::Pattern::Host,
+            Pattern::Pipeline => v1::Pattern::Pipeline,
+        };
+        Ok(v1::PlaceRequest {
+            count,
+            pattern: pattern.into(),
+            available,
+            min_free_memory_bytes: self.min_free_memory.unwrap_or_default().0,
+            model: self.model.clone().unwrap_or_default(),
+            ..Default::default()
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Recipe {
+    /// Variables for a POSIX shell
+    #[value(alias = "shell", alias = "env")]
+    Exports,
+    /// A line to put before a command
+    Numactl,
+    /// Flags for srun, within an allocation of whole nodes
+    Srun,
+    /// A rankfile for Open MPI
+    Rankfile,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// How many GPUs
+    #[arg(long, short = 'n', value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    count: u32,
+    /// Spread them over exactly this many nodes [default: one if any is large enough, else the fewest]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    nodes: Option<u32>,
+    #[command(flatten)]
+    wanted: Wanted,
+    /// Print the placement for a launcher, in place of the table
+    #[arg(long, value_enum, value_name = "FORM", alias = "format", conflicts_with = "json")]
+    print: Option<Recipe>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    source: Source,
+}
+
+impl Args {
+    pub fn run(self) -> Result {
+        let request = v1::PlaceRequest {
+            nodes: self.source.nodes(),
+            node_count: self.nodes.unwrap_or(0),
+            allowed_cpus: super::allowed_cpus(&self.source),
+            ..self.wanted.request(self.count)?
+        };
+        let connection = self.source.connect(Need::Recent)?;
+        let response = block_on(async { Ok(connection.hints().place(request).await?.into_inner()) })?;
+        let Some(recipe) = self.print else { return self.format.print(&response, render) };
+        let ranks = bindings(&response.ranks)?;
+        let recipe = match recipe {
+            Recipe::Exports => Ok(launch::exports(&ranks)),
+            Recipe::Numactl => launch::numactl(&ranks),
+            Recipe::Srun => launch::srun(&ranks),
+            Recipe::Rankfile => launch::rankfile(&ranks),
+        };
+        output::print(&recipe.map_err(Failure::unmet)?)?;
+        anstream::eprint!("{}", text::footer(&response.notes, response.evidence.as_ref()));
+        Ok(())
+    }
+}
+
+/// Parses every field, since these end up in command lines.
+pub fn bindings(ranks: &[v1::Rank]) -> Result<Vec<Binding>> {
+    let is_plain = |uuid: &String| uuid.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    let binding = |rank: &v1::Rank| {
+        Some(Binding {
+            node: rank.node.parse().ok()?,
+            gpu: GpuIndex(rank.gpu.try_into().ok()?),
+            vendor: rank.vendor.parse().unwrap_or_default(),
+            uuid: rank.uuid.clone().filter(is_plain),
+            numa: rank.numa.map(u16::try_from).transpose().ok()?.map(NumaId),
+            cpus: rank.cpus.parse().ok()?,
+            cores: rank.cores.parse().ok()?,
+            nic: rank.nic.clone(),
+        })
+    };
+    ranks.iter().map(binding).collect::<Option<_>>().ok_or_else(|| Failure::unavailable("the answer is malformed"))
+}
+
+fn render(response: &v1::PlaceResponse) -> String {
+    let is_here = |node: &String| response.ranks.iter().all(|rank| rank.node == *node);
+    let others = response.left_out.iter().map(|entry| &entry.node).chain(response.runner_up.iter().map(|r| &r.node));
+    let names = Names::among(response.ranks.iter().map(|rank| &rank.node).chain(others));
+    let mut table = Table::new([">Rank", "GPU", "Memory", "CPUs", "NIC"]);
+    for (number, rank) in response.ranks.iter().enumerate() {
+        let (gpu, cpus) = (names.gpu(&rank.node, rank.gpu), text::or_unknown(Some(&rank.cpus)));
+        table.row([number.to_string(), gpu, text::numa(rank.numa), cpus, text::nic(rank)]);
+    }
+    let line = |label: &str, text: &str| wrap(&paint(HEADING, format!("{label:12}")), text);
+    let mut lines =
+        table.to_string() + &line("Predicted", &predicted(response)) + &line("Bottleneck", &response.bottleneck);
+    lines.extend(response.span.as_ref().map(|span| line("Network", &network(span))));
+    let runner_up = response.runner_up.as_ref().map(|second| {
+        let gpus = second.gpus.iter().map(|gpu| format!("gpu{gpu}")).join(", ");
+        let node = if is_here(&second.node) { String::new() } else { format!(" of {}", second.node) };
+        match (second.gbps, &second.within) {
+            (Some(gbps), _) if gbps == response.gbps => format!("{gpus}{node}, as fast"),
+            (Some(gbps), _) => format!("{gpus}{node}, at {}", Gbps(gbps)),
+            (None, within) => format!("nodes within {}", within.as_ref().unwrap_or(&second.node)),
+        }
+    });
+    lines += &line("Runner-up", runner_up.as_deref().unwrap_or("none"));
+    lines += &names.left_out("Left out    ", &response.left_out);
+    let unlisted = (response.left_out_gpus as usize).saturating_sub(response.left_out.len());
+    if unlisted > 0 {
+        lines +=
+            &line("Left out", &format!("{unlisted} GPUs elsewhere; `lanemap nodes` shows which are busy or failed"));
+    }
+    lines + &text::footer(&response.notes, response.evidence.as_ref())
+}
+
+fn predicted(response: &v1::PlaceResponse) -> String {
+    let nodes = response.span.as_ref().map_or(1, |span| span.nodes as usize);
+    let manner = match (response.pattern(), response.rings.len()) {
+        (v1::Pattern::Host, _) => "from host memory to each GPU".to_owned(),
+        _ if response.ranks.len() == nodes => "from host memory, since a GPU alone has no peer".to_owned(),
+        (v1::Pattern::AllToAll, _) => "from each GPU to all others together".to_owned(),
+        (v1::Pattern::Pipeline, _) => "from each rank to the next".to_owned(),
+        (v1::Pattern::AllReduce, 0) => "from each GPU, over all rings".to_owned(),
+        (v1::Pattern::AllReduce, 1) => "around one ring".to_owned(),
+        (v1::Pattern::AllReduce, rings) => format!("from each GPU, over {rings} rings"),
+    };
+    format!("{} {manner}{}", Gbps(response.gbps), if nodes > 1 { ", within the slowest node" } else { "" })
+}
+
+fn network(span: &v1::Span) -> String {
+    let within = span.within.as_ref().map(|place| format!("within {place} (declared)"));
+    let nics =
+        span.nic_gbps.filter(|_| !span.nvlink_domain).map(|gbps| format!("; NICs declare {} a rank", Gbps(gbps)));
+    format!(
+        "{} nodes, {}{}",
+        span.nodes,
+        within.as_deref().unwrap_or("with no common switch declared"),
+        nics.unwrap_or_default()
+    )
+}
