@@ -4,7 +4,7 @@ use lanemap_model::{NodeName, Report, Vitals};
 
 use crate::live::Live;
 use crate::probe::bench::{self, Bench, Results};
-use crate::probe::{self, Options, ProbeError, Stop, Watcher};
+use crate::probe::{self, Level, Options, ProbeError, Stop, Watcher};
 use crate::sim::{InvalidSimulation, Simulation};
 use crate::trial::Hardware;
 
@@ -33,6 +33,8 @@ impl Target {
         watcher: &dyn Watcher,
         stop: &Stop,
     ) -> Result<Results, ProbeError> {
+        // A user's transfers can crowd one GPU as the full level's do.
+        let options = &Options { level: Level::Full, ..options.clone() };
         bench::run(&mut *self.hardware(|| Live::for_copying(options, stop))?, bench, options, watcher)
     }
 

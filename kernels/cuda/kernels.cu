@@ -57,11 +57,13 @@ extern "C" __global__ void copy(uint4 *__restrict__ to, const uint4 *__restrict_
     copy_tail(to, from, bytes);
 }
 
-// Two copies of one size, by alternate warps. As two kernels they would crowd each other off the link.
-// The grid has two threads per vector.
+// Two copies of one size, in step. As two kernels they would crowd each other off the link.
 extern "C" __global__ void copy_two(uint4 *to_a, const uint4 *from_a, uint4 *to_b, const uint4 *from_b, u64 bytes) {
-    const u64 warp = thread_index() / 32, i = warp / 2 * 32 + threadIdx.x % 32;
-    if (i < bytes / 16) __stcg((warp % 2 ? to_b : to_a) + i, __ldcg((warp % 2 ? from_b : from_a) + i));
+    for (u64 i = thread_index(); i < bytes / 16; i += thread_count()) {
+        const uint4 a = __ldcg(from_a + i), b = __ldcg(from_b + i);
+        __stcg(to_a + i, a);
+        __stcg(to_b + i, b);
+    }
     copy_tail(to_a, from_a, bytes);
     copy_tail(to_b, from_b, bytes);
 }

@@ -80,6 +80,21 @@ impl Buffer {
         }
     }
 
+    /// Writes back and drops one cache line in every `stride` of a host buffer's first `length` bytes.
+    pub(crate) fn evict_from_cpu_caches(&self, length: usize, stride: usize) {
+        let Some(start) = self.host_address() else { return };
+        for line in (start..start + length.min(self.length)).step_by(stride) {
+            // SAFETY: the line lies in mapped memory, and flushing it changes no value.
+            unsafe {
+                #[cfg(target_arch = "x86_64")]
+                std::arch::asm!("clflush [{}]", in(reg) line);
+                #[cfg(target_arch = "aarch64")]
+                std::arch::asm!("dc civac, {}", in(reg) line);
+            }
+        }
+        std::sync::atomic::fence(Ordering::SeqCst);
+    }
+
     /// The address of the first `length` bytes.
     pub(crate) fn first(&self, length: usize) -> CUdeviceptr {
         assert!(length <= self.length, "{length} bytes do not fit in a buffer of {}", self.length);

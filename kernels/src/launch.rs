@@ -11,9 +11,10 @@ use crate::{Buffer, Mailbox, Result, Stream};
 const THREADS: u32 = 512;
 const VECTOR_BYTES: usize = 16;
 
-fn knob(name: &str, default: u32) -> u32 {
-    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
-} // KNOB
+/// Few blocks keep both directions of a link busiest: 16 for the 64 MiB that PCIe Gen5 moves in about a millisecond.
+/// A faster link's samples are larger, and get more.
+const DUPLEX_BYTES_PER_BLOCK: usize = 4 << 20;
+const DUPLEX_MIN_BLOCKS: u32 = 16;
 
 /// A pointer chase's shape.
 pub struct Chase;
@@ -23,7 +24,8 @@ impl Chase {
     const WALKERS: usize = 16;
     const HOPS_EACH: usize = 512;
     const LINKS: usize = Self::WALKERS * Self::HOPS_EACH;
-    pub const BYTES: usize = Self::LINKS * 128;
+    const LINK_BYTES: usize = 128;
+    pub const BYTES: usize = Self::LINKS * Self::LINK_BYTES;
 }
 
 impl Stream {
@@ -47,32 +49,28 @@ impl Stream {
     pub fn copy_by_kernel(&self, to: &Buffer, from: &Buffer, length: usize, alongside: u32) -> Result {
         let arguments = [to.first(length), from.first(length), length as u64];
         // SAFETY: the kernel reads and writes `length` bytes.
-        unsafe {
-            self.launch(
-                self.context.kernels.copy,
-                self.blocks(length, knob("K_COPY", 1), alongside * knob("K_DIV", 1)),
-                THREADS,
-                arguments,
-            )
-        }
+        unsafe { self.launch(self.context.kernels.copy, self.blocks(length, 1, alongside), THREADS, arguments) }
     }
 
     /// Makes two copies, each given as `(to, from)`, in one kernel.
     pub fn copy_two_by_kernel(&self, copies: [(&Buffer, &Buffer); 2], length: usize) -> Result {
         let [(to_a, from_a), (to_b, from_b)] = copies.map(|(to, from)| (to.first(length), from.first(length)));
-        let threads = knob("K_TWO", 1024);
-        let blocks = u32::try_from(length.div_ceil(threads as usize / 2 * VECTOR_BYTES)).unwrap_or(u32::MAX);
+        let by_size = u32::try_from(length / DUPLEX_BYTES_PER_BLOCK).unwrap_or(u32::MAX).max(DUPLEX_MIN_BLOCKS);
+        let blocks = self.blocks(length, 1, 1).min(by_size);
         let arguments = [to_a, from_a, to_b, from_b, length as u64];
         // SAFETY: the kernel reads and writes `length` bytes of each pair.
-        unsafe { self.launch(self.context.kernels.copy_two, blocks, threads, arguments) }
+        unsafe { self.launch(self.context.kernels.copy_two, blocks, THREADS, arguments) }
     }
 
-    /// Prepares a buffer of [`Chase::BYTES`] for [`Stream::chase`].
+    /// Prepares a buffer of [`Chase::BYTES`] for [`Stream::chase`], and waits.
     pub fn lay_chain(&self, chain: &Buffer) -> Result {
+        let arguments = [chain.first(Chase::BYTES), Chase::LINKS as u64];
         // SAFETY: the kernel writes within that many links.
-        unsafe {
-            self.launch(self.context.kernels.lay_chain, 16, THREADS, [chain.first(Chase::BYTES), Chase::LINKS as u64])
-        }
+        unsafe { self.launch(self.context.kernels.lay_chain, 16, THREADS, arguments) }?;
+        self.finish()?;
+        // A GPU's writes to the host stay in the CPU's cache, which would answer sooner than memory and hide its node.
+        chain.evict_from_cpu_caches(Chase::BYTES, Chase::LINK_BYTES);
+        Ok(())
     }
 
     /// Walks a chain and waits. It gives each walker's time for a thousand hops, or `None` if one read a wrong link.

@@ -36,7 +36,8 @@ pub struct Child {
 }
 
 impl Child {
-    pub fn spawn() -> io::Result<Self> {
+    /// `queues` is how many streams of one GPU can run at once. Each makes a context about 10 ms slower to start.
+    pub fn spawn(queues: u8) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(GLANCE))?;
         // This path still leads to the running program after an upgrade has replaced its file.
@@ -44,6 +45,7 @@ impl Child {
             .arg0("lanemap")
             .arg(worker::SUBCOMMAND)
             .envs(worker::ENVIRONMENT)
+            .env("CUDA_DEVICE_MAX_CONNECTIONS", queues.to_string())
             .stdin(OwnedFd::from(theirs))
             // A worker stuck in the kernel must not keep the caller's pipes open.
             .stdout(Stdio::null())

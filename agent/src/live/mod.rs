@@ -19,7 +19,7 @@ use lanemap_model::{Bytes, Endpoint, Gbps, GpuIndex, Nanos, NumaId, Vitals};
 use protocol::{Identity, Request};
 use serde::de::DeserializeOwned;
 
-use crate::probe::{Options, Stop};
+use crate::probe::{Level, Options, Stop};
 use crate::trial::{Discovery, Fault, FaultKind, Hardware, Sample, Trial, UnderLoad};
 
 /// Without persistence mode, the driver takes seconds to wake each GPU.
@@ -148,7 +148,9 @@ impl Live {
 
     fn revive(&mut self) -> Result<(), Fault> {
         let unstartable = |error| Fault::new(FaultKind::Unsupported, None, format!("cannot start the worker: {error}"));
-        self.worker = Some(Child::spawn().map_err(unstartable)?);
+        // Below the full level, no GPU drives more than two copies at once.
+        let queues = if self.options.level == Level::Full { 16 } else { 4 };
+        self.worker = Some(Child::spawn(queues).map_err(unstartable)?);
         if self.started.is_empty() {
             return Ok(());
         }

@@ -78,13 +78,12 @@ pub fn apply_cpuset(machine: &mut Machine) {
 pub fn vitals() -> Vitals {
     let sysfs = Sysfs::at("/");
     let mut vitals = nvml::vitals().unwrap_or_default();
-    if vitals.driver_version.is_some() {
-        let listed: Vec<_> = vitals.gpus.iter().filter_map(|gpu| gpu.pci).collect();
-        let unlisted = sysfs.nvidia_gpus().into_iter().filter(|pci| !listed.contains(pci));
-        let lost = unlisted.filter(|pci| matches!(sysfs.why_unlisted(*pci), sysfs::Unlisted::Lost(_)));
-        vitals.gpus.extend(lost.map(|pci| GpuVitals { pci: Some(pci), lost: true, ..GpuVitals::default() }));
-        vitals.gpus.sort_by_key(|gpu| gpu.pci);
-    }
+    let listed: Vec<_> = vitals.gpus.iter().filter_map(|gpu| gpu.pci).collect();
+    let unlisted = sysfs.nvidia_gpus().into_iter().filter(|pci| !listed.contains(pci));
+    // Without NVML every GPU of ours is unlisted, and nothing is known of it: not even that it is idle.
+    let ours = unlisted.filter(|pci| matches!(sysfs.why_unlisted(*pci), sysfs::Unlisted::Lost(_)));
+    vitals.gpus.extend(ours.map(|pci| GpuVitals { pci: Some(pci), lost: nvml::is_present(), ..GpuVitals::default() }));
+    vitals.gpus.sort_by_key(|gpu| gpu.pci);
     vitals.nics = sysfs.nic_names().into_iter().map(|name| NicVitals { up: sysfs.nic_is_up(&name), name }).collect();
     vitals
 }

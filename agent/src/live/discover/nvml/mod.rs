@@ -96,8 +96,9 @@ fn describe(device: &Device) -> Gpu {
         cuda_cores: device.num_cores().ok().filter(|cores| *cores > 0),
         clock_mhz: device.max_clock_info(Clock::SM).ok(),
         memory_clock_mhz: device.max_clock_info(Clock::Memory).ok(),
-        memory_bytes: memory.as_ref().map(|memory| Bytes(memory.total)),
-        memory_used_bytes: memory.as_ref().map(|memory| Bytes(memory.total.saturating_sub(memory.free))),
+        // What the driver keeps for itself is neither used nor free.
+        memory_bytes: memory.as_ref().map(|memory| Bytes(memory.used + memory.free)),
+        memory_used_bytes: memory.as_ref().map(|memory| Bytes(memory.used)),
         mig: device.mig_mode().is_ok_and(|mode| mode.current == 1),
         ..Gpu::default()
     }

@@ -15,7 +15,7 @@ impl Worker {
         self.gpus.arrange_peers(&peers, &[])?;
         let chain = self.side(to, HostMemory::Pinned, Chase::BYTES, Some(from))?;
         if let Some(keeper) = chain.keeper {
-            keeper.lay_chain(chain.buffer()?).and_then(|()| keeper.finish())?;
+            keeper.lay_chain(chain.buffer()?)?;
         }
         let mailbox = self.gpus.mailbox()?;
         let per_thousand_hops = self.gpus.get(from)?.stream(0)?.chase(chain.buffer()?, &mailbox, FIRST_RESULT_SLOT)?;

@@ -107,8 +107,6 @@ fn queue_all(lanes: &[Vec<Ready>], hold: impl Fn(Stream) -> lanemap_kernels::Res
         if let ([only], [next, after @ ..]) = (&lane[..], later)
             && let [mirror] = &next[..]
             && only.mirrors(mirror)
-            && std::env::var_os("K_NOFUSE").is_none()
-        // KNOB
         {
             only.queue_with(mirror)?;
             rest = after;
