@@ -24,18 +24,21 @@ impl SweepPoint {
 }
 
 impl Sweep {
-    /// The slope comes from the sizes that no cache holds, and the start-up cost from the smallest, which is nearly
+    /// The slope comes from the sizes that no cache holds, and the start-up cost from the smallest, which are nearly
     /// all start-up. One regression over all sizes would let cached ones flatter the peak.
     pub fn fit(&self) -> Option<SweepFit> {
-        let (smallest, largest) = (self.points.first()?, self.points.last()?);
+        let small = &self.points[..self.points.len().div_ceil(4)];
+        let base = small.get(small.len() / 2)?;
+        let base_time = Nanos::median(small.iter().map(|point| point.best_ns))?;
         let slope = |point: &SweepPoint| {
-            let (bytes, time) = (point.bytes.0.checked_sub(smallest.bytes.0)?, point.best_ns - smallest.best_ns);
+            let (bytes, time) = (point.bytes.0.checked_sub(base.bytes.0)?, point.best_ns - base_time);
             (bytes > 0 && time.0 > 0.0).then(|| Bytes(bytes).over(time))
         };
         let sustained = self.points.iter().filter(|point| !point.cached).filter_map(slope);
-        let peak = Gbps::median(sustained).or_else(|| slope(largest))?;
+        let peak = Gbps::median(sustained).or_else(|| slope(self.points.last()?))?;
+        let startup = Nanos::median(small.iter().map(|point| point.best_ns - point.bytes.at(peak)))?;
         Some(SweepFit {
-            startup_ns: (smallest.best_ns - smallest.bytes.at(peak)).max(Nanos(0.0)).rounded(),
+            startup_ns: startup.max(Nanos(0.0)).rounded(),
             peak_gbps: peak.rounded(),
             half_peak_bytes: self.size_reaching(peak / 2.0),
         })

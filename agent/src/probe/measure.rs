@@ -1,10 +1,10 @@
 //! How large a sample is, and how many make a figure.
 
-use itertools::Itertools;
 use lanemap_model::{Bytes, Gbps, Nanos};
 
 use super::series::Series;
 use super::session::Session;
+use crate::trial::Sample;
 
 /// Smaller host copies are flattered by the CPU's caches.
 pub const HOST_BYTES: Bytes = Bytes::mib(64);
@@ -14,7 +14,7 @@ pub const LARGEST: Bytes = Bytes::mib(512);
 const STEP: Bytes = Bytes::mib(8);
 /// Concurrent jobs that overlap less than this were not measured under the load that they are labelled with.
 const MIN_OVERLAP: f64 = 0.9;
-const TAKING_TURNS: f64 = 0.25;
+const REFITS: usize = 5;
 /// A median this close to the best sample will not move with more samples.
 const STEADY: f64 = 0.95;
 const EXTRA_ROUNDS: usize = 2;
@@ -37,14 +37,10 @@ pub fn sizes(rates: &[Gbps], floor: Bytes) -> Vec<Bytes> {
 impl Session<'_> {
     /// Samples each series at least `rounds` times, at a size that suits its rate, and more often if it is unsteady.
     pub fn measure(&mut self, series: &mut [Series], floor: Bytes, rounds: usize) {
-        self.sample(series.iter_mut(), 1);
-        for series in series.iter_mut().filter(|series| is_too_short(series)) {
-            refit(series, floor);
-        }
-        self.top_up(series, rounds);
-        // Rates under load differ from the rates alone that the sizes came from.
-        for series in series.iter_mut().filter(|series| ends_apart(series)) {
-            refit(series, floor);
+        // Rates under load differ from the rates alone that the sizes came from, and change again once they fit.
+        for _ in 0..REFITS {
+            self.top_up(series, 1);
+            series.iter_mut().filter(|series| is_misfit(series)).for_each(|series| refit(series, floor));
         }
         self.top_up(series, rounds);
         for _ in 0..EXTRA_ROUNDS {
@@ -64,19 +60,17 @@ fn medians(series: &Series) -> Vec<Gbps> {
     (0..series.gaps.len()).filter_map(|job| Gbps::median(series.rates(job))).collect()
 }
 
-fn is_sound(series: &Series) -> bool {
-    series.gaps.iter().all(Option::is_none) && !series.samples.is_empty()
+/// Whether its one sample so far was too short, or had jobs that began together and ended apart.
+fn is_misfit(series: &Series) -> bool {
+    let [sample] = &series.samples[..] else { return false };
+    let is_short = sample.timings.iter().any(|timing| timing.duration() < Nanos::MILLISECOND * 0.95);
+    series.gaps.iter().all(Option::is_none) && (is_short || (sample.overlap() < MIN_OVERLAP && !took_turns(sample)))
 }
 
-fn is_too_short(series: &Series) -> bool {
-    is_sound(series) && series.samples[0].timings.iter().any(|timing| timing.duration() < Nanos::MILLISECOND * 0.95)
-}
-
-/// Whether unequal durations, and not taking turns, keep most samples from overlapping.
-fn ends_apart(series: &Series) -> bool {
-    let times = series.trial.jobs().zip(medians(series)).map(|(job, rate)| job.bytes.at(rate).0);
-    let uneven = times.minmax().into_option().is_some_and(|(short, long)| short < long * MIN_OVERLAP);
-    is_sound(series) && uneven && series.samples.iter().filter(|sample| sample.overlap() >= MIN_OVERLAP).count() < 3
+/// One job began only when another was nearly done.
+fn took_turns(sample: &Sample) -> bool {
+    let last_start = sample.timings.iter().map(|timing| timing.start).reduce(Nanos::max).unwrap_or_default();
+    sample.timings.iter().any(|timing| last_start > timing.start + timing.duration() * 0.75)
 }
 
 fn is_unsteady(series: &Series) -> bool {
@@ -99,7 +93,7 @@ fn keep_overlapping(series: &mut Series) {
         return;
     }
     for sample in &mut series.samples {
-        if sample.overlap() < TAKING_TURNS {
+        if took_turns(sample) {
             let (first, last) = (sample.start(), sample.start() + sample.span());
             sample.timings.iter_mut().for_each(|timing| (timing.start, timing.end) = (first, last));
         }
@@ -108,10 +102,11 @@ fn keep_overlapping(series: &mut Series) {
 
 #[cfg(test)]
 mod tests {
+    use itertools::Itertools;
     use lanemap_model::{Engine, Flow};
 
     use super::*;
-    use crate::trial::{Job, Sample, Timing};
+    use crate::trial::{Job, Timing};
 
     fn mib(rates: &[f64]) -> Vec<u64> {
         sizes(&rates.iter().copied().map(Gbps).collect_vec(), HOST_BYTES).iter().map(|bytes| bytes.0 >> 20).collect()

@@ -75,6 +75,9 @@ impl Source {
     /// After Ctrl-C this holds what was measured until then, so end with [`unless_interrupted`].
     pub fn connect_judging(&self, need: Need, thresholds: Thresholds) -> Result<Connection> {
         if self.is_fleet() {
+            if thresholds != Thresholds::default() {
+                return Err(Failure::usage("a coordinator judges by its own thresholds: give it --thresholds instead"));
+            }
             return self.remote.connection();
         }
         if self.remote.is_given() && std::env::var_os("LANEMAP_COORDINATOR").is_none() {

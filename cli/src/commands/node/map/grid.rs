@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use lanemap_model::{Figure, Gap, Gbps, Latency, Nanos, Transfer};
 
-use crate::output::{FAIL, QUIET, Table, WARN, WIDTH, paint};
+use crate::output::{FAIL, HEADING, QUIET, Table, WARN, WIDTH, paint};
 
 const SLOWISH: f64 = 0.8;
 const SLOW: f64 = 0.55;
@@ -85,8 +85,8 @@ impl Cell {
 
 /// Cells in columns. A column with no cell in it is left out.
 pub struct Grid {
-    pub corner: String,
     pub rows: Vec<String>,
+    /// Each with its heading. All headings have the same number of lines.
     pub columns: Vec<(String, Vec<Cell>)>,
     /// All cells are figures of one kind; otherwise only those of one column are.
     pub is_matrix: bool,
@@ -127,11 +127,12 @@ impl Grid {
             .filter(|((_, cells), _)| cells.iter().any(|cell| *cell != Cell::Empty));
         let texts = filled.map(|((heading, cells), standings)| {
             let texts = cells.iter().zip(standings).map(|(cell, standing)| cell.text(standing));
-            [format!("{heading} ")].into_iter().chain(texts).collect_vec()
+            heading.split('\n').map(|line| paint(HEADING, format_args!("{line} "))).chain(texts).collect_vec()
         });
         let width =
             |texts: &[String]| texts.iter().map(|text| textwrap::core::display_width(text) + 2).max().unwrap_or(0);
-        let labels = [self.corner.clone()].into_iter().chain(self.rows.iter().cloned()).collect_vec();
+        let heading_lines = self.columns.first().map_or(1, |(heading, _)| heading.split('\n').count());
+        let labels = [vec![String::new(); heading_lines], self.rows.clone()].concat();
         let mut blocks: Vec<(usize, Vec<Vec<String>>)> = Vec::new();
         for column in texts {
             match blocks.last_mut().filter(|(used, _)| used + width(&column) <= WIDTH + 2) {
@@ -143,9 +144,8 @@ impl Grid {
             }
         }
         let table = |(_, columns): &(usize, Vec<Vec<String>>)| {
-            let mut table = Table::new(
-                [self.corner.clone()].into_iter().chain(columns.iter().map(|column| format!(">{}", column[0]))),
-            );
+            let mut table =
+                Table::new([String::new()].into_iter().chain(columns.iter().map(|column| format!(">{}", column[0]))));
             (1..labels.len())
                 .for_each(|row| table.row([&labels[row]].into_iter().chain(columns.iter().map(|column| &column[row]))));
             table

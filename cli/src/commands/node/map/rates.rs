@@ -65,24 +65,20 @@ fn host_links(report: &Report, loads: [Load; 2], latencies: Option<&Latencies>) 
     let links: Vec<(GpuIndex, NumaId, bool)> = from_transfers.chain(from_latencies).sorted().dedup().collect();
 
     let directions = [(Direction::ToGpu, "in"), (Direction::ToHost, "out")];
-    let column = |((load, suffix), engine, (direction, word)): ((Load, &str), Engine, (Direction, &str))| {
+    let columns = iproduct!(loads.into_iter().zip(["", "duplex"]), ENGINES, directions);
+    let columns = columns.map(|((load, manner), engine, (direction, word))| {
         let cell = |&(gpu, numa, _)| report.transfer(Flow::new(Route::host(numa, gpu, direction), engine), load).into();
-        let heading = if direction == Direction::ToGpu { format!("{engine}{suffix}: {word}") } else { word.to_owned() };
-        let is_alone = direction == Direction::ToHost
-            && links
-                .iter()
-                .all(|&(gpu, numa, _)| report.transfer(Flow::new(Route::new(numa, gpu), engine), load).is_none());
-        (if is_alone { format!("{engine}{suffix}: {word}") } else { heading }, links.iter().map(cell).collect())
-    };
-    let mut columns = iproduct!(loads.into_iter().zip(["", " duplex"]), ENGINES, directions).map(column).collect_vec();
+        (format!("{manner}\n{engine}\n{word}"), links.iter().map(cell).collect())
+    });
+    let mut columns = columns.collect_vec();
     if let Some(latencies) = latencies {
         let cell = |&(gpu, numa, _): &(GpuIndex, NumaId, bool)| latencies.get(&(gpu, numa.into())).copied().into();
-        columns.push(("ns".to_owned(), links.iter().map(cell).collect()));
+        columns.push(("\nlatency\nns".to_owned(), links.iter().map(cell).collect()));
     }
     let label = |&(gpu, numa, assumed): &(GpuIndex, NumaId, bool)| {
         if assumed { format!("{gpu} host") } else { format!("{gpu} {numa}") }
     };
-    Grid { corner: String::new(), rows: links.iter().map(label).collect(), columns, is_matrix: false }
+    Grid { rows: links.iter().map(label).collect(), columns, is_matrix: false }
 }
 
 fn inside(report: &Report) -> Grid {
@@ -91,13 +87,13 @@ fn inside(report: &Report) -> Grid {
         (gpu.index.to_string(), ENGINES.map(cell).to_vec())
     };
     let rows = ENGINES.iter().map(Engine::to_string).collect();
-    Grid { corner: String::new(), rows, columns: report.machine.gpus.iter().map(column).collect(), is_matrix: true }
+    Grid { rows, columns: report.machine.gpus.iter().map(column).collect(), is_matrix: true }
 }
 
 fn matrix<End: Copy + ToString>(ends: &[End], cell: impl Fn(End, End) -> Cell) -> Grid {
     let column = |&to: &End| (to.to_string(), ends.iter().map(|&from| cell(from, to)).collect());
     let rows = ends.iter().map(End::to_string).collect();
-    Grid { corner: String::new(), rows, columns: ends.iter().map(column).collect(), is_matrix: true }
+    Grid { rows, columns: ends.iter().map(column).collect(), is_matrix: true }
 }
 
 fn peer_matrix(report: &Report, cell: impl Fn(GpuIndex, GpuIndex) -> Cell) -> Grid {

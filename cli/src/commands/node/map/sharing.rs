@@ -8,8 +8,10 @@ use crate::output::{Table, wrap};
 
 pub fn render(map: &NodeMap) -> String {
     let sweeps = map.report.sweeps.iter().map(|each| wrap("", &format!("{}: {}", each.flow, sweep::fit(each))));
+    let disagreements = map.inferred.disagreements.iter().map(|each| wrap("  - ", &each.to_string()));
     paragraphs([
         section("Shared host links, GB/s (inferred from copies made together)", shared_links(map)),
+        section("Declared and measured topology disagree", disagreements.format("")),
         section("Peer copies at once, total GB/s", crowds(&map.report)),
         section("Sweeps", sweeps.format("")),
     ])
@@ -21,7 +23,7 @@ fn listed(gpus: &[GpuIndex]) -> String {
 }
 
 fn shared_links(map: &NodeMap) -> String {
-    let links = &map.inferred.shared_links;
+    let links = map.inferred.shared_links.iter().chain(&map.inferred.socket_links).collect_vec();
     if links.is_empty() {
         let was_tested = map.report.groups.iter().any(|group| group.purpose == Purpose::Sharing);
         return if was_tested { "None: copies made together kept their rates.\n" } else { "" }.to_owned();
