@@ -23,6 +23,13 @@ fn when_none_answers_each_is_named_with_its_reason() {
 }
 
 #[test]
+fn an_empty_variable_counts_as_unset() {
+    let sandbox = Sandbox::default();
+    let mut command = sandbox.command("devices --simulate mixed-3");
+    Run::of(command.env("LANEMAP_COORDINATOR", "").env("LANEMAP_CREDENTIALS", "").env("LANEMAP_TOKEN", "")).exits(0);
+}
+
+#[test]
 fn a_mix_up_over_tls_says_what_to_do() {
     let sandbox = with_credentials();
     let (tls, plain) = (secure(&sandbox, ""), Coordinator::start(&sandbox, "--store plain.db"));

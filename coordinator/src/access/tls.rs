@@ -152,3 +152,6 @@ impl ClientCertVerifier for Deferred {
         self.0.supported_verify_schemes()
     }
 }
+
+#[cfg(test)]
+mod tests;

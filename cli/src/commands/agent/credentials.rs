@@ -1,5 +1,6 @@
 //! `lanemap credentials`. Secrets go only to new files that their owner alone can read, never to the terminal.
 
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -89,26 +90,39 @@ impl Command {
     }
 }
 
+type Writer<'a> = Box<dyn Fn(&Path) -> io::Result<()> + 'a>;
+
 fn create(folder: &Path, life: Life) -> Result {
     let authority = Authority::create().map_err(Failure::unavailable)?;
-    let mut files = vec![
-        (folder.join(AUTHORITY_FILE), None, "for coordinators only: all else is issued from it"),
-        (folder.join(PUBLIC_FILE), Some(authority.certificate_pem().to_owned()), "public: for other tools to trust"),
+    let mut files: Vec<(PathBuf, &str, Writer)> = vec![
+        (
+            folder.join(AUTHORITY_FILE),
+            "for coordinators only: all else is issued from it",
+            Box::new(|path| authority.save(path)),
+        ),
+        (
+            folder.join(PUBLIC_FILE),
+            "public: for other tools to trust",
+            Box::new(|path| std::fs::write(path, authority.certificate_pem())),
+        ),
     ];
     for (role, purpose) in FIRST_TOKENS {
-        let token = authority.issue_token(role, &NodeName::resembling(role.into()), life.valid);
-        let token = token.map_err(Failure::usage)?.expose().to_owned();
-        files.push((folder.join(format!("{role}.token")), Some(token), purpose));
+        let token =
+            authority.issue_token(role, &NodeName::resembling(role.into()), life.valid).map_err(Failure::usage)?;
+        files.push((
+            folder.join(format!("{role}.token")),
+            purpose,
+            Box::new(move |path| write_secret(path, token.expose())),
+        ));
     }
-    if let Some((path, ..)) = files.iter().find(|(path, ..)| path.exists()) {
-        return Err(unwritten(path, &std::io::ErrorKind::AlreadyExists.into()));
+    if let Some((path, ..)) = files.iter().find(|(path, ..)| path.symlink_metadata().is_ok()) {
+        return Err(unwritten(path, &io::ErrorKind::AlreadyExists.into()));
     }
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| unwritten(folder, &error))?;
     let width = folder.join(AUTHORITY_FILE).display().to_string().chars().count();
     let mut summary = String::new();
-    for (path, text, purpose) in files {
-        let written = text.map_or_else(|| authority.save(&path), |text| write_secret(&path, &text));
-        written.map_err(|error| unwritten(&path, &error))?;
+    for (path, purpose, write) in files {
+        write(&path).map_err(|error| unwritten(&path, &error))?;
         summary += &format!("{:width$}  {purpose}\n", path.display());
     }
     output::print(&format!("{summary}The tokens expire at {}. Enrolled nodes do not depend on them.\n", life.end()))
@@ -138,9 +152,9 @@ fn parse_role(text: &str) -> std::result::Result<Role, &'static str> {
     text.parse().map_err(|_| "write reader, operator, join or node")
 }
 
-fn unwritten(path: &Path, error: &std::io::Error) -> Failure {
+fn unwritten(path: &Path, error: &io::Error) -> Failure {
     Failure::usage(match error.kind() {
-        std::io::ErrorKind::AlreadyExists => {
+        io::ErrorKind::AlreadyExists => {
             format!("{} exists, and credentials are never overwritten", path.display())
         }
         _ => format!("cannot write {}: {error}", path.display()),

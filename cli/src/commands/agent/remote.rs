@@ -13,11 +13,17 @@ const TOKEN_VARIABLE: &str = "LANEMAP_TOKEN";
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct RemoteArgs {
     /// A fleet's coordinator; repeat it, or list several with commas, to fail over between them
-    #[arg(long, value_name = "URL", env = "LANEMAP_COORDINATOR", value_delimiter = ',', hide_env_values = true)]
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    #[arg(env = unless_empty("LANEMAP_COORDINATOR"), hide_env_values = true)]
     pub coordinator: Vec<Address>,
     /// A file with a token or certificate for the coordinator (or put a token in LANEMAP_TOKEN)
-    #[arg(long, value_name = "FILE", env = "LANEMAP_CREDENTIALS", hide_env_values = true)]
+    #[arg(long, value_name = "FILE", env = unless_empty("LANEMAP_CREDENTIALS"), hide_env_values = true)]
     pub credentials: Option<PathBuf>,
+}
+
+/// `NAME= lanemap map` is the usual way to leave a variable out for one command.
+fn unless_empty(variable: &'static str) -> Option<&'static str> {
+    std::env::var_os(variable).is_none_or(|value| !value.is_empty()).then_some(variable)
 }
 
 impl RemoteArgs {
