@@ -151,11 +151,9 @@ impl<'a, N: Node> Prober<'a, N> {
         let order = order.unwrap_or_default();
         self.order_tried = order.id;
         schedule.rest();
-        if !order.force {
-            match self.shutdown.run_until_cancelled(self.node.objection()).await {
-                Some(None) => {}
-                objection => return objection.flatten().into_iter().for_each(|reason| self.wait(reason)),
-            }
+        let Some(objection) = self.shutdown.run_until_cancelled(self.objection(order)).await else { return };
+        if let Some(reason) = objection {
+            return self.wait(reason);
         }
         tracing::info!("probing, because {cause}");
         self.waiting.clear();
@@ -169,6 +167,18 @@ impl<'a, N: Node> Prober<'a, N> {
         if order.id != 0 {
             self.memory.finish_order(order.id);
         }
+    }
+
+    /// The checks that cost too much to make at each heartbeat.
+    async fn objection(&self, order: ProbeOrder) -> Option<String> {
+        // Vitals come from NVML. Where a container has CUDA alone, they show no GPU although there are some.
+        if order.id == 0 && self.vitals.as_ref().is_ok_and(|vitals| vitals.gpus.is_empty()) {
+            let has_none = |report: Report| report.machine.gpus.iter().all(|gpu| gpu.state != GpuState::Ok);
+            if !self.node.discover().await.is_ok_and(has_none) {
+                return Some("cannot tell whether the GPUs are in use: NVML does not list them".to_owned());
+            }
+        }
+        if order.force { None } else { self.node.objection().await }
     }
 
     /// A GPU that the driver has lost can hold no job.
@@ -277,10 +287,13 @@ impl<'a, N: Node> Prober<'a, N> {
     }
 
     fn publish(&mut self) {
+        // The coordinator shows a pause for itself. It is a reason for waiting only where somebody waits.
+        let is_ordered = self.word.borrow().orders.as_ref().is_some_and(|orders| orders.probe.is_some());
+        let waiting = if is_ordered || self.memory.pause().is_none() { self.waiting.clone() } else { String::new() };
         self.outbox.publish(Heartbeat {
             vitals: self.vitals.as_ref().ok().map(Into::into),
             self_paused: self.memory.self_paused().unwrap_or_default().to_owned(),
-            waiting: self.waiting.clone(),
+            waiting,
             probe_done: self.memory.order_done(),
         });
         if let Some(latest) = &self.latest {

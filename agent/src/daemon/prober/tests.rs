@@ -23,6 +23,7 @@ struct Script {
     gpus: RefCell<[GpuVitals; 2]>,
     driver: RefCell<String>,
     look_hangs: Cell<bool>,
+    lacks_nvml: Cell<bool>,
     objection: RefCell<Option<String>>,
     /// What a probe makes of gpu1.
     finds: Cell<GpuState>,
@@ -52,7 +53,7 @@ impl Node for &Script {
         if self.look_hangs.get() {
             return Err(Fault::new(FaultKind::Hung, None, "no answer").into());
         }
-        let gpus = self.gpus.borrow().to_vec();
+        let gpus = if self.lacks_nvml.get() { Vec::new() } else { self.gpus.borrow().to_vec() };
         self.gpus.borrow_mut()[0].xids.clear();
         Ok(Vitals { driver_version: Some(self.driver.borrow().clone()), gpus, nics: Vec::new() })
     }
@@ -182,6 +183,9 @@ async fn one_busy_gpu_or_any_doubt_holds_back_an_unattended_probe() {
         script.gpus.borrow_mut()[1].busy = None;
         still_waits("will not say").await;
         script.gpus.borrow_mut()[1].busy = Some(false);
+        script.lacks_nvml.set(true);
+        still_waits("NVML does not list them").await;
+        script.lacks_nvml.set(false);
         script.look_hangs.set(true);
         let looks = script.looks.get();
         still_waits("cannot tell").await;
@@ -254,7 +258,7 @@ async fn a_pause_stops_the_probe_releases_the_driver_and_outlives_a_restart() {
         coordinator.order(paused());
         sleep(Duration::from_millis(50)).await;
         assert!(script.stopped_at.get().is_some());
-        assert_eq!(coordinator.heartbeat().vitals, None);
+        assert_eq!(coordinator.heartbeat(), Heartbeat::default());
     })
     .await;
     let looks = script.looks.get();
@@ -263,6 +267,7 @@ async fn a_pause_stops_the_probe_releases_the_driver_and_outlives_a_restart() {
         coordinator.welcome(true, Orders { paused: true, ..probe_order(1, v1::Level::Quick, true) });
         sleep(HOUR).await;
         assert_eq!((script.probe_count(), script.looks.get()), (1, looks));
+        assert_eq!(coordinator.heartbeat().waiting, "paused by an operator");
         coordinator.order(Orders { resume_id: 1, ..Orders::default() });
         sleep(SECOND).await;
         assert_eq!(script.probe_count(), 2);
