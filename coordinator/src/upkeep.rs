@@ -87,6 +87,8 @@ async fn mark_silent(context: &Context, listened: Duration) -> Result<(), Status
         }
         ledger.changed(node, |edited| {
             edited.state.stale |= has_gone_silent(node);
+            // A forced probe that waited for an absent agent would strike at a time that nobody chose.
+            edited.state.probe.take_if(|order| order.force && edited.state.stale);
             edited.state.conflict.take_if(|_| conflict_is_over(node));
             is_due(node)
         })

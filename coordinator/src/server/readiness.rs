@@ -15,15 +15,23 @@ use super::Context;
 /// How often the gRPC health service is brought up to date.
 const REFRESH: Duration = Duration::from_millis(200);
 
+const AGENTS: &str = "lanemap.v1.Agents";
+/// The empty name is the coordinator as a whole.
+const SERVICES: [&str; 4] = ["", "lanemap.v1.Fleet", "lanemap.v1.Hints", AGENTS];
+
 /// Adds `/healthz`, `/readyz` and `grpc.health.v1`.
 pub async fn add(routes: Routes, context: &Arc<Context>) -> Routes {
-    let (reporter, service) = tonic_health::server::health_reporter();
+    let (mut reporter, service) = tonic_health::server::health_reporter();
     publish(&reporter, context).await;
     let shared = context.clone();
     context.tasks.spawn(async move {
         while !shared.stopping.is_cancelled() {
             shared.stopping.run_until_cancelled(tokio::time::sleep(REFRESH)).await;
             publish(&reporter, &shared).await;
+        }
+        // This ends the streams of those who watch, which would otherwise hold up the drain.
+        for service in SERVICES {
+            reporter.clear_service_status(service).await;
         }
     });
     let plain = axum::Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready));
@@ -45,9 +53,8 @@ async fn ready(State(context): State<Arc<Context>>) -> (StatusCode, &'static str
 async fn publish(reporter: &HealthReporter, context: &Context) {
     let answers = answers_queries(context);
     let stores = answers && context.ledger.condition().borrow().is_good();
-    for (service, is_serving) in
-        [("", answers), ("lanemap.v1.Fleet", answers), ("lanemap.v1.Hints", answers), ("lanemap.v1.Agents", stores)]
-    {
+    for service in SERVICES {
+        let is_serving = if service == AGENTS { stores } else { answers };
         let status = if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing };
         reporter.set_service_status(service, status).await;
     }

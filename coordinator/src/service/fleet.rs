@@ -87,6 +87,15 @@ impl v1::fleet_server::Fleet for FleetService {
     }
 
     async fn probe(&self, request: Request<v1::ProbeRequest>) -> Answer<OrderResponse> {
+        // A node may ask for a probe of itself, as a scheduler's epilog does between jobs.
+        if let v1::ProbeRequest { nodes, all: false, force: false, .. } = request.get_ref()
+            && let [Ok(name)] = &nodes.iter().map(|name| name.parse()).take(2).collect::<Vec<_>>()[..]
+            && let caller = Caller::of(request.extensions())
+            && caller.may_operate().is_err()
+            && caller.may_report(name).is_ok()
+        {
+            return orders::probe(self.server()?, request.into_inner()).await.map(Response::new);
+        }
         self.order("a probe", request, orders::probe).await
     }
 

@@ -37,9 +37,10 @@ pub async fn probe(context: &Context, request: ProbeRequest) -> Done {
     }
     drop(view);
     update(context, names, |node| {
-        let id = next_id(node.state.probe.map_or(0, |order| order.id));
-        node.state.probe = Some(ProbeOrder { id, level: level.into(), force: request.force });
-        // A forced probe that waited for an absent agent would strike at a time that nobody chose.
+        // An order that is still open is not made any shallower by a later one.
+        let open = node.state.probe.unwrap_or_default();
+        let level = open.level().max(level).into();
+        node.state.probe = Some(ProbeOrder { id: next_id(open.id), level, force: request.force });
         node.pause_reason().is_none() && !(request.force && node.stale)
     })
     .await

@@ -49,7 +49,13 @@ pub enum StoreError {
 impl StoreError {
     /// Whether trying again could not help.
     pub fn is_permanent(&self) -> bool {
-        matches!(self, Self::TooNew(_) | Self::Migration(_) | Self::Damaged(..) | Self::Io(_))
+        // SQLite's codes for a file that is read-only, corrupt, not to be opened, or no database.
+        const BAD_FILE: [&str; 4] = ["8", "11", "14", "26"];
+        match self {
+            Self::Database(sqlx::Error::Database(error)) => error.code().is_some_and(|code| BAD_FILE.contains(&&*code)),
+            Self::Database(_) | Self::Silent => false,
+            Self::TooNew(_) | Self::Migration(_) | Self::Damaged(..) | Self::Io(_) => true,
+        }
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use humantime::parse_duration;
 use lanemap_coordinator::server::{Options, Retention, Server, StartError, Timing};
 use lanemap_coordinator::{Location, Settings, access};
+use lanemap_formats::read::{self, Contents};
+use lanemap_model::network::Network;
 use lanemap_proto::DEFAULT_PORT;
 
 use crate::commands::agent::{log_to_stderr, termination, with_config};
@@ -45,6 +47,9 @@ pub struct Args {
     #[arg(long, value_name = "COUNT", env = "LANEMAP_KEEP_REPORTS", default_value_t = Retention::default().reports)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     keep_reports: u32,
+    /// The network between the nodes: a Slurm topology.conf, or the output of ibnetdiscover
+    #[arg(long, value_name = "FILE", env = "LANEMAP_NETWORK")]
+    network: Option<PathBuf>,
     /// Take reports from agents that run with --simulate
     #[arg(long, env = "LANEMAP_ALLOW_SIMULATED", value_parser = clap::builder::BoolishValueParser::new())]
     allow_simulated: bool,
@@ -89,7 +94,10 @@ impl Args {
             listen: self.listen.address,
             store: store(self.store.as_deref())?,
             access: access::Settings { credentials, public_names, certificate_life },
-            settings: Settings::default(),
+            settings: Settings {
+                network: self.network.as_deref().map(network).transpose()?.unwrap_or_default(),
+                ..Default::default()
+            },
             timing: Timing::new(self.heartbeat, self.stale_after).map_err(Failure::usage)?,
             retention: Retention {
                 age: self.retention.unwrap_or(Retention::default().age),
@@ -98,6 +106,15 @@ impl Args {
             allow_simulated: self.allow_simulated,
             drains: self.drains.policy(),
         })
+    }
+}
+
+fn network(path: &Path) -> Result<Network> {
+    let name = path.display().to_string();
+    let file = std::fs::File::open(path).map_err(|error| Failure::usage(format!("{name}: {error}")))?;
+    match read::load(&name, file, SystemTime::now().into()).map_err(Failure::usage)? {
+        Contents::Network(network) => Ok(network),
+        _ => Err(Failure::usage(format!("{name} describes a machine, and not the network between machines"))),
     }
 }
 

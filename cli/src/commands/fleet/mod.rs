@@ -1,6 +1,7 @@
 //! Running a coordinator, and looking after its fleet.
 
 mod coordinator;
+mod demo;
 mod history;
 mod nodes;
 mod orders;
@@ -26,6 +27,8 @@ pub enum Command {
     Clear(orders::Clear),
     /// Show when a node's links changed
     History(history::Args),
+    /// Run a coordinator and a simulated fleet, with a few faults to find
+    Demo(demo::Args),
 }
 
 impl Command {
@@ -38,6 +41,7 @@ impl Command {
             Self::Resume(args) => args.run(),
             Self::Clear(args) => args.run(),
             Self::History(args) => args.run(),
+            Self::Demo(args) => args.run(),
         }
     }
 }

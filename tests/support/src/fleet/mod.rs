@@ -2,11 +2,17 @@
 
 mod coordinator;
 mod daemon;
+mod link;
+mod postgres;
+mod proxy;
 
 use std::time::{Duration, Instant};
 
 pub use coordinator::Coordinator;
 pub use daemon::Daemon;
+pub use link::{Link, probed, simulation, submission};
+pub use postgres::Postgres;
+pub use proxy::Proxy;
 pub use rustix::process::Signal;
 
 /// Long enough for a debug build on a loaded machine. Only a failing test waits it out.

@@ -1,0 +1,41 @@
+//! The demo's nodes: racks of three kinds of machine, and what is wrong with some of them.
+
+use lanemap_agent::sim::Simulation;
+
+const RACK_NODES: u32 = 8;
+const RACK_KINDS: [&str; 4] = ["nvswitch-8", "nvswitch-8", "pcie-8", "cube-mesh-8"];
+
+/// The faults come round again after this many nodes, a whole number of cycles of racks.
+const PERIOD: u32 = 256;
+
+/// The first node with a fault. Even a demo of one node has it.
+pub const WORN: u32 = 1;
+
+const FAULTS: [(u32, &str); 6] = [
+    (WORN, "gpu3:narrow"),
+    (6, "gpu5:corrupt"),
+    (7, "gpu0:busy"),
+    (12, "gpu6:nvlink-down"),
+    (19, "gpu2:uplink"),
+    (28, "gpu7:missing"),
+];
+
+pub struct Machine {
+    pub simulation: Simulation,
+    pub rack: String,
+}
+
+pub fn name(number: u32) -> String {
+    format!("node{number:04}")
+}
+
+/// They count from 1.
+pub fn numbered(number: u32) -> Option<Machine> {
+    let rack = (number - 1) / RACK_NODES;
+    let mut simulation = Simulation::builtin(RACK_KINDS[rack as usize % RACK_KINDS.len()], number.into())?;
+    simulation.name = name(number).parse().ok()?;
+    simulation.noise = 0.01;
+    let faults = FAULTS.iter().filter(|(at, _)| number % PERIOD == *at);
+    simulation.faults = faults.filter_map(|(_, fault)| fault.parse().ok()).collect();
+    Some(Machine { simulation, rack: format!("r{}", rack + 1) })
+}

@@ -1,0 +1,76 @@
+//! `lanemap demo`: a real coordinator with simulated nodes.
+
+mod machines;
+mod stand_in;
+
+use std::sync::Arc;
+
+use lanemap_coordinator::Location;
+use lanemap_coordinator::server::{Options, Server};
+use tokio::sync::{Semaphore, mpsc};
+
+use super::coordinator::{Listen, in_runtime};
+use crate::commands::agent::termination;
+use crate::failure::{Failure, Result};
+use crate::output::{self, HEADING, paint};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// How many simulated nodes, of 8 GPUs each
+    #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u32).range(1..=20_000))]
+    nodes: u32,
+    #[command(flatten)]
+    listen: Listen,
+}
+
+impl Args {
+    pub fn run(self) -> Result {
+        let folder = tempfile::tempdir().map_err(Failure::unavailable)?;
+        in_runtime(async {
+            let stop = termination()?;
+            let server = Server::start(Options {
+                listen: self.listen.address,
+                store: Location::Sqlite(folder.path().join("demo.db")),
+                access: Default::default(),
+                settings: Default::default(),
+                timing: Default::default(),
+                retention: Default::default(),
+                allow_simulated: true,
+            })
+            .await?;
+            let (url, connection) = (server.url().to_owned(), server.connection());
+            let serving = tokio::spawn(server.run(stop.clone().cancelled_owned()));
+            let heading = paint(HEADING, format!("A SIMULATED fleet of {} nodes", self.nodes));
+            output::print(&format!("{heading}, listening on {url}\n"))?;
+
+            let cores = Arc::new(Semaphore::new(std::thread::available_parallelism().map_or(1, usize::from)));
+            let (ready, mut outcomes) = mpsc::unbounded_channel();
+            for machine in (1..=self.nodes).filter_map(machines::numbered) {
+                tokio::spawn(stand_in::run(connection.clone(), machine, cores.clone(), ready.clone()));
+            }
+            drop(ready);
+            let joined = async {
+                while let Some(outcome) = outcomes.recv().await {
+                    outcome?;
+                }
+                output::print(&tour(&url, self.nodes))
+            };
+            stop.run_until_cancelled(joined).await.transpose()?;
+            serving.await.map_err(Failure::unavailable)
+        })
+    }
+}
+
+fn tour(url: &str, nodes: u32) -> String {
+    let worn = machines::name(machines::WORN);
+    let gpus = if nodes >= 8 { 32 } else { 4 };
+    format!(
+        "\nAll have reported, and a few have faults. In another terminal:\n\n    \
+         export LANEMAP_COORDINATOR={url}\n    \
+         lanemap nodes\n    \
+         lanemap check\n    \
+         lanemap history {worn}\n    \
+         lanemap place --count {gpus}\n\n\
+         Ctrl-C stops the fleet, and leaves nothing behind.\n"
+    )
+}

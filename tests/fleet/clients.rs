@@ -1,0 +1,70 @@
+//! Clients that share no code with the coordinator.
+
+use std::path::{Path, PathBuf};
+
+use lanemap_testkit::fleet::{Coordinator, Signal, probed, simulation};
+use lanemap_testkit::{Run, Sandbox, items, skip};
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+
+use crate::reported;
+
+/// From the folder that `.ci/setup.d/fleet.sh` fills.
+fn tool(path: &str) -> Option<PathBuf> {
+    let folder = std::env::var_os("LANEMAP_TOOLS").unwrap_or("/var/tmp/lanemap-tools".into());
+    Some(Path::new(&folder).join(path)).filter(|tool| tool.exists())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_generated_python_client_gets_a_placement() {
+    let Some(python) = tool("grpc-python/bin/python").or_else(|| skip("run .ci/setup.d/fleet.sh")) else { return };
+    let sandbox = Sandbox::default();
+    let coordinator = Coordinator::start(&sandbox, "");
+    let _link = reported(&coordinator, &probed(&simulation("pcie-8", "n1", &[]))).await;
+
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../proto").canonicalize().unwrap();
+    let files = std::fs::read_dir(root.join("lanemap/v1")).unwrap().map(|file| file.unwrap().path());
+    let generate = ["-m", "grpc_tools.protoc", "--python_out=.", "--grpc_python_out=.", "-I"];
+    Run::of(sandbox.program(&python).args(generate).arg(&root).args(files)).exits(0);
+    sandbox.write("client.py", include_str!("client.py"));
+    let answer = Run::of(sandbox.program(&python).args(["client.py", coordinator.address()])).exits(0).json();
+
+    let expected = coordinator.json("place --count 4 --pattern host");
+    assert_eq!(items(&answer), items(&expected["ranks"]).iter().map(|rank| rank["gpu"].clone()).collect::<Vec<_>>());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn grpcurl_gets_a_placement_by_reflection() {
+    let sandbox = Sandbox::default();
+    let on_path = || sandbox.program("grpcurl").arg("-version").output().ok().map(|_| "grpcurl".into());
+    let Some(grpcurl) = tool("grpcurl/bin/grpcurl").or_else(on_path).or_else(|| skip("there is no grpcurl")) else {
+        return;
+    };
+    let coordinator = Coordinator::start(&sandbox, "");
+    let _link = reported(&coordinator, &probed(&simulation("pcie-8", "n1", &[]))).await;
+    let call = |request: &str, method: &str| {
+        let arguments = ["-plaintext", "-emit-defaults", "-d", request, coordinator.address(), method];
+        Run::of(sandbox.program(&grpcurl).args(arguments)).exits(0)
+    };
+
+    call("", "list").says("lanemap.v1.Hints").says("lanemap.v1.Fleet");
+    call("{}", "grpc.health.v1.Health/Check").says("SERVING");
+    let answer = call(r#"{"count": 4, "pattern": "PATTERN_HOST"}"#, "lanemap.v1.Hints/Place").json();
+    let gpus =
+        |answer: &serde_json::Value| items(&answer["ranks"]).iter().map(|it| it["gpu"].clone()).collect::<Vec<_>>();
+    assert_eq!(gpus(&answer), gpus(&coordinator.json("place --count 4 --pattern host")));
+    assert_eq!(gpus(&answer).len(), 4);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_health_watcher_is_told_of_a_drain_and_does_not_hold_it_up() {
+    let sandbox = Sandbox::default();
+    let mut coordinator = Coordinator::start(&sandbox, "");
+    let request = HealthCheckRequest { service: "lanemap.v1.Agents".into() };
+    let mut statuses = HealthClient::new(coordinator.connection()).watch(request).await.unwrap().into_inner();
+    assert_eq!(statuses.message().await.unwrap().unwrap().status(), ServingStatus::Serving);
+    coordinator.process.signal(Signal::TERM);
+    assert_eq!(statuses.message().await.unwrap().unwrap().status(), ServingStatus::NotServing);
+    assert_eq!(coordinator.process.wait(), Some(0));
+    assert!(!coordinator.process.log().contains("unfinished"));
+}
