@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join_all;
 use lanemap_model::Report;
-use lanemap_proto::Connection;
+use lanemap_proto::connect::Remote;
 use lanemap_testkit::fleet::{Coordinator, Link, Signal, submission};
 use lanemap_testkit::{Sandbox, binary};
 use rand::{RngExt, SeedableRng};
@@ -29,8 +29,8 @@ impl Sender {
     }
 
     /// Until the stream ends. What was in flight then is sent again next time, whether or not it was stored.
-    async fn flood(&mut self, connection: &Connection, progress: &Notify) -> Result<(), tonic::Status> {
-        let mut link = Link::open(connection, self.report.name.as_str(), "first").await?;
+    async fn flood(&mut self, remote: &Remote, progress: &Notify) -> Result<(), tonic::Status> {
+        let mut link = Link::open(remote, self.report.name.as_str(), "first").await?;
         loop {
             let sequence = self.acknowledged + 1;
             assert_eq!(link.submit(submission(sequence, &marked(&self.report, sequence))).await?, "");
@@ -42,8 +42,8 @@ impl Sender {
 
 /// Sends the signal a little after ingest has got going.
 async fn interrupt(coordinator: &mut Coordinator<'_>, senders: &mut [Sender], delay: Duration, signal: Signal) {
-    let (connection, progress) = (coordinator.connection(), Notify::new());
-    let floods = join_all(senders.iter_mut().map(|sender| sender.flood(&connection, &progress)));
+    let (remote, progress) = (coordinator.remote(), Notify::new());
+    let floods = join_all(senders.iter_mut().map(|sender| sender.flood(&remote, &progress)));
     tokio::join!(floods, async {
         tokio::time::timeout(lanemap_testkit::fleet::PATIENCE, progress.notified()).await.unwrap();
         tokio::time::sleep(delay).await;

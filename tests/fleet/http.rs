@@ -76,10 +76,10 @@ async fn changes_come_as_server_sent_events() {
 async fn metrics_count_the_fleet_in_a_bounded_number_of_series() {
     let sandbox = Sandbox::default();
     let coordinator = Coordinator::start(&sandbox, "");
-    let (connection, mut sick) = (coordinator.connection(), probed(&simulation("mixed-3", "n", &["gpu1:corrupt"])));
+    let (remote, mut sick) = (coordinator.remote(), probed(&simulation("mixed-3", "n", &["gpu1:corrupt"])));
     for number in 0..105 {
         sick.name = format!("n{number}").parse().unwrap();
-        let mut link = lanemap_testkit::fleet::Link::open(&connection, sick.name.as_str(), "first").await.unwrap();
+        let mut link = lanemap_testkit::fleet::Link::open(&remote, sick.name.as_str(), "first").await.unwrap();
         link.store(1, &sick).await;
         coordinator.get(&format!("/made-up/{number}"));
         coordinator.get(&format!("/lanemap.v1.Fleet/made-up-{number}"));

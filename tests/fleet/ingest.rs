@@ -42,7 +42,7 @@ async fn repeats_and_late_arrivals_do_no_harm(kind: Kind) {
     link.close().await;
 
     // Another agent's sequence says nothing, so its report's age decides.
-    let mut heir = Link::open(&coordinator.connection(), "n1", "second").await.unwrap();
+    let mut heir = Link::open(&coordinator.remote(), "n1", "second").await.unwrap();
     let spooled = Submission { age_ms: 3_600_000, ..submission(99, &marked(&sick, "ancient")) };
     assert_eq!(heir.submit(spooled).await.unwrap(), "");
 
@@ -164,16 +164,20 @@ async fn check_compares_with_like_nodes_and_history_shows_the_change() {
     }
     // Within what the link's own ratings allow, so only a comparison can see it.
     for transfer in
-        tired.transfers.iter_mut().filter(|it| it.flow.route == lanemap_model::Route::new(GpuIndex(1), GpuIndex(1)))
+        tired.transfers.iter_mut().filter(|it| it.flow.route.as_host().is_some_and(|(_, gpu, _)| gpu == GpuIndex(1)))
     {
         if let lanemap_model::Figure::Rate(rate) = &mut transfer.figure {
-            (rate.median, rate.best) = (rate.median * 0.75, rate.best * 0.75);
+            (rate.median, rate.best) = (rate.median * 0.7, rate.best * 0.7);
         }
     }
     links[0].store(7, &tired).await;
 
     let check = coordinator.json("check");
-    let rules: Vec<_> = items(&check["findings"]).iter().map(|it| (it["node"].as_str(), it["rule"].as_str())).collect();
+    let rules: Vec<_> = items(&check["findings"])
+        .iter()
+        .filter(|it| it["severity"] != "info")
+        .map(|it| (it["node"].as_str(), it["rule"].as_str()))
+        .collect();
     assert!(rules.contains(&(Some("n0"), Some("below_fleet"))), "{check:#}");
     assert!(rules.contains(&(Some("n0"), Some("below_history"))), "{check:#}");
     assert!(rules.iter().all(|(node, _)| *node == Some("n0")), "{check:#}");

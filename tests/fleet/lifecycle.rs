@@ -31,9 +31,9 @@ async fn a_silent_node_leaves_placement_until_it_is_heard() {
 async fn a_second_agent_with_one_name_is_refused_and_shown() {
     let sandbox = Sandbox::default();
     let coordinator = Coordinator::start(&sandbox, "--heartbeat 1m");
-    let connection = coordinator.connection();
+    let remote = coordinator.remote();
     let mut first = reported(&coordinator, &report("n1")).await;
-    assert_eq!(Link::open(&connection, "n1", "second").await.unwrap_err().code(), Code::AlreadyExists);
+    assert_eq!(Link::open(&remote, "n1", "second").await.unwrap_err().code(), Code::AlreadyExists);
     coordinator.run("nodes").exits(0).says("a second agent, at 127.0.0.1, claims this name");
     first.store(2, &report("n1")).await;
 
@@ -41,7 +41,7 @@ async fn a_second_agent_with_one_name_is_refused_and_shown() {
     let again = attach(&coordinator, "n1").await;
     assert_eq!(first.ending().await.code(), Code::Aborted);
     again.close().await;
-    Link::open(&connection, "n1", "second").await.unwrap().store(1, &report("n1")).await;
+    Link::open(&remote, "n1", "second").await.unwrap().store(1, &report("n1")).await;
     let node = coordinator.node("n1").unwrap();
     assert!(node["conflict"].is_null() && node["reports"] == 3, "{node}");
 }
@@ -141,8 +141,8 @@ fn the_demo_has_faults_to_find_and_obeys_orders() {
     assert!(items(&fleet["nodes"]).len() == 8 && items(&fleet["nodes"]).iter().all(|it| it["origin"] == "simulated"));
     demo.run("check").exits(1);
     assert_eq!(items(&demo.json("place --count 16")["ranks"]).len(), 16);
-    demo.run("probe node0001 --level quick --wait").exits(0);
-    assert_eq!(demo.node("node0001").unwrap()["reports"], 2);
+    demo.run("probe node0002 --level quick --wait").exits(0);
+    assert_eq!(demo.node("node0002").unwrap()["reports"], 2);
     assert_eq!(demo.process.stop(Signal::INT), Some(0));
     assert!(Run::of(sandbox.program("find").args([".", "-name", "*.db*"])).stdout.is_empty());
 }

@@ -33,7 +33,7 @@ fn marks(coordinator: &Coordinator, name: &str) -> Vec<String> {
 }
 
 async fn attach(coordinator: &Coordinator<'_>, name: &str) -> Link {
-    Link::open(&coordinator.connection(), name, "first").await.unwrap()
+    Link::open(&coordinator.remote(), name, "first").await.unwrap()
 }
 
 /// A node whose agent has had this report stored as its first, and is still attached.

@@ -193,13 +193,13 @@ async fn two_coordinators_give_the_same_answers(kind: Kind) {
     let sandbox = Sandbox::default();
     let store = kind.open(&sandbox);
     let pair = [(); 2].map(|()| Coordinator::start(&sandbox, &store.flag));
-    let connections = pair.each_ref().map(Coordinator::connection);
+    let remotes = pair.each_ref().map(Coordinator::remote);
     let floods = (0..6).map(|number| {
-        let (connection, name) = (connections[number % 2].clone(), format!("n{number}"));
+        let (remote, name) = (remotes[number % 2].clone(), format!("n{number}"));
         async move {
             let faults: &[&str] = if number == 3 { &["gpu1:corrupt"] } else { &[] };
             let base = lanemap_testkit::fleet::probed(&lanemap_testkit::fleet::simulation("mixed-3", &name, faults));
-            let mut link = Link::open(&connection, &name, "first").await.unwrap();
+            let mut link = Link::open(&remote, &name, "first").await.unwrap();
             for sequence in 1..=10 {
                 link.store(sequence, &marked(&base, sequence)).await;
             }

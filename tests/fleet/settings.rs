@@ -83,7 +83,7 @@ async fn it_raises_its_own_limit_on_open_files_and_turns_away_what_is_beyond() {
     for number in 0..100 {
         links.push(attach(&coordinator, &format!("n{number}")).await);
     }
-    assert!(Link::open(&coordinator.connection(), "one-too-many", "first").await.is_err());
+    assert!(Link::open(&coordinator.remote(), "one-too-many", "first").await.is_err());
     coordinator.process.says("refusing connections beyond 100");
     links[0].store(1, &report("n0")).await;
 }

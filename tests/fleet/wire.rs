@@ -112,7 +112,7 @@ async fn a_refused_report_changes_nothing() {
     assert!(link.submit(raw(0, encode_report(&good).into())).await.unwrap().contains("starts from 1"));
     assert_eq!(link.submit(raw(2, vec![0; 17 << 20])).await.unwrap_err().code(), Code::OutOfRange);
     for (name, id) in [("a b", "first"), ("*", "first"), ("n3", ""), ("n3", "\0")] {
-        assert_eq!(Link::open(&coordinator.connection(), name, id).await.unwrap_err().code(), Code::InvalidArgument);
+        assert_eq!(Link::open(&coordinator.remote(), name, id).await.unwrap_err().code(), Code::InvalidArgument);
     }
     assert_eq!([coordinator.get("/v1/map"), coordinator.get("/v1/history?node=n1")], before);
 }

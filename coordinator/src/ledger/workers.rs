@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use tokio::sync::oneshot;
 
-/// Added to the workers' niceness, so that a query takes a core from them at once.
-const DEFERENCE: i32 = 10;
+/// Added to the workers' niceness, so that a query comes first, yet a busy host does not starve them.
+const DEFERENCE: i32 = 5;
 
 #[derive(Debug, Clone)]
 pub struct Workers(Arc<ThreadPool>);

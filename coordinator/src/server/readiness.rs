@@ -22,12 +22,16 @@ const SERVICES: [&str; 4] = ["", "lanemap.v1.Fleet", "lanemap.v1.Hints", AGENTS]
 /// Adds `/healthz`, `/readyz` and `grpc.health.v1`.
 pub async fn add(routes: Routes, context: &Arc<Context>) -> Routes {
     let (mut reporter, service) = tonic_health::server::health_reporter();
-    publish(&reporter, context).await;
+    let mut told = statuses(context);
+    publish(&reporter, told).await;
     let shared = context.clone();
     context.tasks.spawn(async move {
         while !shared.stopping.is_cancelled() {
             shared.stopping.run_until_cancelled(tokio::time::sleep(REFRESH)).await;
-            publish(&reporter, &shared).await;
+            let now = statuses(&shared);
+            if std::mem::replace(&mut told, now) != now {
+                publish(&reporter, now).await;
+            }
         }
         // This ends the streams of those who watch, which would otherwise hold up the drain.
         for service in SERVICES {
@@ -50,11 +54,14 @@ async fn ready(State(context): State<Arc<Context>>) -> (StatusCode, &'static str
     }
 }
 
-async fn publish(reporter: &HealthReporter, context: &Context) {
-    let answers = answers_queries(context);
-    let stores = answers && context.ledger.condition().borrow().is_good();
-    for service in SERVICES {
-        let is_serving = if service == AGENTS { stores } else { answers };
+/// For each of [`SERVICES`].
+fn statuses(context: &Context) -> [bool; SERVICES.len()] {
+    let (answers, stores) = (answers_queries(context), context.ledger.condition().borrow().is_good());
+    SERVICES.map(|service| answers && (stores || service != AGENTS))
+}
+
+async fn publish(reporter: &HealthReporter, statuses: [bool; SERVICES.len()]) {
+    for (service, is_serving) in SERVICES.into_iter().zip(statuses) {
         let status = if is_serving { ServingStatus::Serving } else { ServingStatus::NotServing };
         reporter.set_service_status(service, status).await;
     }

@@ -12,6 +12,7 @@ use lanemap_model::network::Network;
 use lanemap_proto::DEFAULT_PORT;
 
 use crate::commands::agent::{log_to_stderr, termination, with_config};
+use crate::commands::check::ThresholdArgs;
 use crate::commands::schedulers::DrainArgs;
 use crate::failure::{Failure, Result};
 
@@ -47,6 +48,9 @@ pub struct Args {
     #[arg(long, value_name = "COUNT", env = "LANEMAP_KEEP_REPORTS", default_value_t = Retention::default().reports)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     keep_reports: u32,
+    /// A TOML file that overrides some of the health rules' thresholds
+    #[arg(long, value_name = "FILE", env = "LANEMAP_THRESHOLDS")]
+    thresholds: Option<PathBuf>,
     /// The network between the nodes: a Slurm topology.conf, or the output of ibnetdiscover
     #[arg(long, value_name = "FILE", env = "LANEMAP_NETWORK")]
     network: Option<PathBuf>,
@@ -95,8 +99,8 @@ impl Args {
             store: store(self.store.as_deref())?,
             access: access::Settings { credentials, public_names, certificate_life },
             settings: Settings {
+                thresholds: ThresholdArgs { thresholds: self.thresholds }.load()?,
                 network: self.network.as_deref().map(network).transpose()?.unwrap_or_default(),
-                ..Default::default()
             },
             timing: Timing::new(self.heartbeat, self.stale_after).map_err(Failure::usage)?,
             retention: Retention {

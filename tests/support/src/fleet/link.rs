@@ -3,10 +3,11 @@
 use lanemap_agent::probe;
 use lanemap_agent::sim::Simulation;
 use lanemap_model::{Report, Vitals};
+use lanemap_proto::connect::Remote;
+use lanemap_proto::encode_report;
 use lanemap_proto::v1::agent_message::Kind as Said;
 use lanemap_proto::v1::coordinator_message::Kind as Heard;
 use lanemap_proto::v1::{AgentMessage, CoordinatorMessage, Heartbeat, Hello, Orders, Submission, Welcome};
-use lanemap_proto::{Connection, encode_report};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
@@ -41,11 +42,11 @@ pub struct Link {
 }
 
 impl Link {
-    pub async fn open(connection: &Connection, name: &str, agent_id: &str) -> Result<Self, Status> {
+    pub async fn open(remote: &Remote, name: &str, agent_id: &str) -> Result<Self, Status> {
         let (outgoing, queue) = mpsc::channel(4);
         let hello = Hello { name: name.into(), agent_id: agent_id.into(), version: "test".into() };
         outgoing.try_send(AgentMessage { kind: Some(Said::Hello(hello)) }).expect("room for a first message");
-        let incoming = connection.agents().attach(ReceiverStream::new(queue)).await?.into_inner();
+        let incoming = remote.dial(0).await?.agents().attach(ReceiverStream::new(queue)).await?.into_inner();
         let mut link = Self { welcome: Welcome::default(), orders: Orders::default(), outgoing, incoming };
         while !matches!(link.hear().await?, Heard::Orders(_)) {}
         Ok(link)

@@ -35,6 +35,7 @@ impl Args {
                 settings: Default::default(),
                 timing: Default::default(),
                 retention: Default::default(),
+                drains: Default::default(),
                 allow_simulated: true,
             })
             .await?;
