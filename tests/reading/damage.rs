@@ -14,11 +14,11 @@ fn assert_refused(text: &str, line: usize, cause: &str) {
 fn damage_is_reported_where_it_is() {
     for (name, sound, damaged, line, cause) in [
         ("hwloc.xml", "0000:1a:00.0", "0000:zz:00.0", 15, "pci_busid"),
-        ("hwloc.xml", "10000:c1:00.0", "0000:1a:00.0", 46, "listed twice"),
+        ("hwloc.xml", "10000:c1:00.0", "0000:1a:00.0", 45, "listed twice"),
         ("hwloc.xml", "0x00000011\" gp_index=\"5", "0xzz\" gp_index=\"5", 8, "cpuset"),
-        ("hwloc.xml", "12 10 </u", "</u", 54, "each pair"),
+        ("hwloc.xml", "12 10 </u", "</u", 53, "each pair"),
         ("hwloc.xml", "version=\"2.0\"", "version=\"4.0\"", 3, "newer"),
-        ("hwloc.xml", "</topology>", "", 61, "cut short"),
+        ("hwloc.xml", "</topology>", "", 60, "cut short"),
         ("nccl.xml", "numaid=\"0\"", "numaid=\"zero\"", 12, "numaid"),
         ("nccl.xml", "<nic>", "<nic", 9, "damaged XML"),
         ("topo.txt", "NV12\t X", "NV?\t X", 3, "not a connection"),
@@ -31,6 +31,8 @@ fn damage_is_reported_where_it_is() {
         ("nvbandwidth.json", "\"v0.8\"\n\t}\n}\n", "\"v0", 30, "cut short"),
         ("p2p.txt", "     1 272.00 1305.00\n", "", 17, "lacks row 1"),
         ("p2p.txt", "1330.00\n", "13", 21, "middle of a figure"),
+        ("p2p.txt", "1330.00\n", "1330.00\nP2P=Disabled Lat", 22, "middle of a title"),
+        ("topo.txt", "SYS\t X \n", "\n", 4, "too short"),
         ("rocm.txt", "27.300", "27.3O0", 28, "not a possible figure"),
     ] {
         let text = fixture(name);

@@ -120,6 +120,10 @@ fn recognise(bytes: &[u8], blank: &Report) -> Result<Contents, ReadError> {
         reports.extend(read(&lines, blank)?);
     }
 
+    if let Some(last) = lines.last().filter(|last| !reports.is_empty() && is_half_a_title(last)) {
+        return Err(last.error("the file stops in the middle of a title"));
+    }
+
     match (saved_reports, reports.is_empty(), network::read(&text)?) {
         (Some(saved), true, None) => Ok(Contents::Saved(saved)),
         (None, false, None) => as_one_machine(reports).map(|report| Contents::Imported(Box::new(report))),
@@ -127,6 +131,25 @@ fn recognise(bytes: &[u8], blank: &Report) -> Result<Contents, ReadError> {
         (None, true, None) => Err(unrecognised(&lines)),
         _ => Err(ReadError::new("a saved map or a network must be in a file by itself, apart from other output")),
     }
+}
+
+/// An excerpt ends between matrices. A file that ends here was cut short.
+fn is_half_a_title(line: &paste::Line) -> bool {
+    let openings = [
+        "Unidirectional P2P=",
+        "Bidirectional P2P=",
+        "Unidirectional copy ",
+        "Bidirectional copy ",
+        "Inter-Device ",
+        "P2P=",
+        "memcpy ",
+        "memory latency ",
+        "Running ",
+    ];
+    let is_sentence = line.text.ends_with(['.', '?', '!']) || line.words().count() > 8;
+    line.unterminated
+        && !is_sentence
+        && openings.iter().any(|title| title.starts_with(line.text) || line.text.starts_with(title))
 }
 
 fn as_one_machine(reports: Vec<Report>) -> Result<Report, ReadError> {

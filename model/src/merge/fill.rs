@@ -69,6 +69,9 @@ fn fill_machine(base: &mut Machine, other: &Machine, places: &Renumbering) {
         let Some(gpu) = places.gpu(theirs.index).and_then(|index| base.gpu_mut(index)) else { continue };
         fill_properties(gpu, theirs);
         fill_unknown!(gpu, theirs; pci);
+        if gpu.compute_capability.is_some() {
+            gpu.count_cores();
+        }
         fill_locality(&mut gpu.numa, existing(&theirs.numa));
         fill_link(&mut gpu.pcie, &theirs.pcie);
         gpu.switch = gpu.switch.or(adopted(theirs.switch));

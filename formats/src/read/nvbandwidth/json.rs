@@ -32,7 +32,8 @@ struct Output<'a> {
 
 #[derive(Deserialize)]
 struct Testcase<'a> {
-    name: &'a str,
+    #[serde(borrow)]
+    name: &'a RawValue,
     status: String,
     #[serde(default)]
     bandwidth_description: String,
@@ -59,18 +60,23 @@ pub(in crate::read) fn read(json: &str, around: &[Line], blank: &Report) -> Resu
     let wrong_data = around.iter().find(|line| line.says(WRONG_DATA[0])).map(|line| line.text);
     let error = wrong_data.or(output.error.as_deref());
     for testcase in &output.testcases {
-        let line = line_of(testcase.name);
-        let Some(case) = Case::named(testcase.name) else {
-            run.skip_unknown(testcase.name);
+        let (line, name) = (line_of(testcase.name.get()), unquoted(testcase.name));
+        let Some(case) = Case::named(name) else {
+            run.skip_unknown(name);
             continue;
         };
-        match testcase.status.as_str() {
+        match testcase.status.trim() {
             "Waived" => run.waive(line, case)?,
             "Passed" => {
                 let (title, matrix) = matrix(testcase, case, line_of)?;
                 run.record(case, title, &matrix)?;
             }
-            status => run.abort(line, testcase.name, testcase.error.as_deref().or(error).unwrap_or(status))?,
+            status @ ("Running" | "Error" | "ERROR" | "Not Found") => {
+                run.abort(line, name, testcase.error.as_deref().or(error).unwrap_or(status))?;
+            }
+            status => {
+                return Err(ReadError::at(line, format!("\"{status:.40}\" is not a status that nvbandwidth gives")));
+            }
         }
     }
     if let Some(error) = error.filter(|_| output.testcases.iter().all(|testcase| testcase.status != "Running")) {
@@ -79,12 +85,17 @@ pub(in crate::read) fn read(json: &str, around: &[Line], blank: &Report) -> Resu
     run.finish(1)
 }
 
+/// Names and figures hold nothing that JSON would escape.
+fn unquoted(value: &RawValue) -> &str {
+    value.get().trim_matches('"').trim()
+}
+
 fn matrix<'a>(
     testcase: &'a Testcase,
     case: Case,
     line_of: impl Fn(&str) -> usize,
 ) -> Result<(&'a str, Matrix<'a>), ReadError> {
-    let line = line_of(testcase.name);
+    let line = line_of(testcase.name.get());
     let mut rows = &testcase.bandwidth_matrix[..];
     let mut title = testcase.bandwidth_description.as_str();
     let columns = rows.first().map_or(0, Vec::len);
@@ -97,10 +108,8 @@ fn matrix<'a>(
         (rows, title) = (&rows[..columns], "Read1");
     }
     if columns == 0 || rows.len() != expected || testcase.bandwidth_matrix.iter().any(|row| row.len() != columns) {
-        return Err(ReadError::at(line, format!("the matrix of {} is not complete", testcase.name)));
+        return Err(ReadError::at(line, format!("the matrix of {} is not complete", unquoted(testcase.name))));
     }
-    let row = |cells: &Vec<&'a RawValue>| {
-        (line_of(cells[0].get()), cells.iter().map(|cell| cell.get().trim_matches('"')).collect())
-    };
+    let row = |cells: &Vec<&'a RawValue>| (line_of(cells[0].get()), cells.iter().map(|cell| unquoted(cell)).collect());
     Ok((title, Matrix { columns, rows: rows.iter().map(row).collect() }))
 }

@@ -100,7 +100,11 @@ impl<'a> Table<'a> {
         if let Some(extra) = rest.first().filter(|line| line.words().next() == Some(&format!("GPU{gpus}"))) {
             return Err(extra.error("the heading has no column for this GPU"));
         }
-        // The NICs' own rows say nothing more about the GPUs.
+        // The NICs' own rows say nothing more about the GPUs, so an excerpt may leave them out.
+        let mut nic_rows = rest.iter().zip(&labels[gpus..]).filter(|(line, label)| line.words().next() == Some(label));
+        if let Some((line, _)) = nic_rows.find(|(line, _)| line.words().count() <= labels.len()) {
+            return Err(line.error("this row is too short for the devices in the heading"));
+        }
         let nics = labels.into_iter().enumerate().skip(gpus).filter(|(_, label)| !label.starts_with("NVM")).collect();
         Ok(Some(Self { rows, nics, has_numa_column: extras[1] }))
     }
