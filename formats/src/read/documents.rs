@@ -27,9 +27,6 @@ pub(super) fn split(text: &str) -> Result<(Vec<Document<'_>>, Vec<Line<'_>>), Re
     let (mut documents, mut lines) = (Vec::new(), Vec::new());
     let (mut rest, mut number, mut pieces) = (text, 1, 0);
     while let Some(raw) = rest.split_inclusive('\n').next() {
-        if number > limits::LINES {
-            return Err(ReadError::over_limit(number, "lines", limits::LINES));
-        }
         let indent = rest.len() - rest.trim_start_matches([' ', '\t']).len();
         let body = &rest[indent..];
         let skipped = if let Some(inside) = body.strip_prefix("<!--") {

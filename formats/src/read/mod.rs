@@ -98,6 +98,9 @@ fn recognise(bytes: &[u8], blank: &Report) -> Result<Contents, ReadError> {
         }
     }
 
+    if ['\n', '\r'].into_iter().any(|end| text.matches(end).nth(limits::LINES).is_some()) {
+        return Err(ReadError::over_limit(limits::LINES + 1, "lines", limits::LINES));
+    }
     let text = paste::tidy(&text);
     let (documents, lines) = documents::split(&text)?;
     let mut reports = Vec::new();
