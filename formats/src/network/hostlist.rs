@@ -55,8 +55,11 @@ impl Range {
     }
 }
 
-/// Each bracket with the text before it, and the text after the last.
-fn parts(pattern: &str) -> Option<(Vec<(&str, Vec<Range>)>, &str)> {
+/// The text before a bracket, and the ranges in it.
+type Bracket<'a> = (&'a str, Vec<Range>);
+
+/// Each bracket, and the text after the last.
+fn parts(pattern: &str) -> Option<(Vec<Bracket<'_>>, &str)> {
     const MOST_BRACKETS: usize = 8;
     let (mut parts, mut rest, mut length) = (Vec::new(), pattern, 0);
     while let Some((text, bracket)) = rest.split_once('[') {

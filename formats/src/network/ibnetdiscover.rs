@@ -47,7 +47,8 @@ fn switches(text: &str) -> Result<Vec<Switch<'_>>, ReadError> {
     let mut in_switch = false;
     for (line, text) in (1..).zip(text.lines().map(str::trim)) {
         let is_switch = text.split_whitespace().next() == Some("Switch") && text.contains("\"S-");
-        if !is_switch && !(in_switch && text.starts_with('[') && text[1..].starts_with(|c: char| c.is_ascii_digit())) {
+        let is_port = in_switch && text.starts_with('[') && text[1..].starts_with(|c: char| c.is_ascii_digit());
+        if !is_switch && !is_port {
             in_switch &= text.is_empty();
             continue;
         }
