@@ -1,0 +1,13 @@
+#!/bin/bash
+# Shell and Python, and that the committed PTX matches its source.
+set -euo pipefail
+source .ci/common.sh
+
+need_packages git shellcheck
+need_python_tools
+
+git grep -lzE '^(#!/bin/(ba)?sh|# shellcheck shell=)' -- ':!*.rs' ':!*.md' | xargs -0 shellcheck --external-sources
+git ls-files -z '*.py' | xargs -0 "$python_tools/ruff" check --no-cache --line-length 120
+git ls-files -z '*.py' | xargs -0 "$python_tools/ruff" format --no-cache --line-length 120 --check
+git ls-files -z '*.py' ':!tests/' | xargs -0 "$python_tools/mypy" --strict --cache-dir /dev/null
+"$python_tools/python" kernels/cuda/compile.py --check
