@@ -5,6 +5,7 @@ pub mod check;
 pub mod export;
 pub mod fleet;
 pub mod hints;
+mod manual;
 pub mod node;
 pub mod schedulers;
 
@@ -26,6 +27,8 @@ pub enum Command {
     Fleet(fleet::Command),
     #[command(flatten)]
     Schedulers(schedulers::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 impl Command {
@@ -38,6 +41,7 @@ impl Command {
             Self::Agent(command) => command.run(),
             Self::Fleet(command) => command.run(),
             Self::Schedulers(command) => command.run(),
+            Self::Manual(command) => command.run(),
         }
     }
 }
