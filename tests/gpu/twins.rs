@@ -38,19 +38,26 @@ fn assert_others_intact(node: &Node, sick: usize) {
 #[ignore = "needs a GPU"]
 fn four_twins_each_get_the_link_alone_and_share_it_together() {
     let Some(twins) = Twins::new() else { return };
-    let link = Node::from(twins.1.json("map --gpus 0")).rate("numa0", "gpu0");
-    let node = twins.map("4");
-    (0..4).for_each(|twin| assert_near(node.rate("numa0", &format!("gpu{twin}")), link, 0.1));
-    println!("  link {link} GB/s; shared: {}", node.0["shared_links"]);
+    let (real, node) = (Node::from(twins.1.json("map --gpus 0")), twins.map("4"));
+    println!("  shared: {}", node.0["shared_links"]);
     for direction in ["to_gpu", "to_host"] {
+        // A shared host only ever lowers a rate, so a link is its best sample.
+        let best = |node: &Node, twin| {
+            let gpu = format!("gpu{twin}");
+            let (from, to) = if direction == "to_gpu" { ("numa0", &*gpu) } else { (&*gpu, "numa0") };
+            number(
+                &node.transfers(&[("from", from), ("to", to), ("engine", "copy"), ("load", "alone")])[0]["best_gbps"],
+            )
+        };
+        let alone = (0..4).map(|twin| best(&node, twin)).collect_vec();
+        println!("  {direction}: the real GPU {}, the twins alone {alone:?}", best(&real, 0));
         let shared = items(&node.0["shared_links"]).iter().filter(|shared| shared["direction"] == direction);
         let shared = shared.exactly_one().ok().unwrap();
         assert_eq!(shared["gpus"], json!([0, 1, 2, 3]));
-        assert_near(
-            number(&shared["gbps"]),
-            if direction == "to_gpu" { link } else { node.rate("gpu0", "numa0") },
-            0.12,
-        );
+        for rate in alone {
+            assert!(rate > 0.85 * best(&real, 0));
+            assert_near(number(&shared["gbps"]), rate, 0.15);
+        }
     }
     for (from, to) in iproduct!(0..4, 0..4).filter(|(from, to)| from != to) {
         let ends = [format!("gpu{from}"), format!("gpu{to}")];

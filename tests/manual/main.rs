@@ -1,1 +1,11 @@
-//! End-to-end tests.
+//! The manual says what is so, and what ships works.
+
+mod commands;
+mod monitoring;
+mod package;
+
+use std::path::{Path, PathBuf};
+
+fn project() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}

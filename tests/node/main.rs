@@ -1,1 +1,7 @@
-//! End-to-end tests.
+//! `map`, `devices` and `bench`, on this machine and on simulated ones.
+
+mod bench;
+mod live;
+mod numa_guest;
+mod probes;
+mod saved;

@@ -23,6 +23,15 @@ pub fn sample(path: &str) -> Option<PathBuf> {
     folder.map(|folder| PathBuf::from(folder).join(path)).or_else(|| skip("LANEMAP_SAMPLES is not set"))
 }
 
+/// Something that `make test` fetched, by its path under `LANEMAP_TOOLS`. Without it a test is skipped, but not in CI.
+pub fn tool(path: &str) -> Option<PathBuf> {
+    let folder = std::env::var_os("LANEMAP_TOOLS").unwrap_or("/var/tmp/lanemap-tools".into());
+    let tool = PathBuf::from(folder).join(path);
+    let absent = format!("{} is missing; `make test` fetches it", tool.display());
+    assert!(tool.exists() || std::env::var_os("CI").is_none(), "{absent}");
+    if tool.exists() { Some(tool) } else { skip(&absent) }
+}
+
 /// Says that the running test is skipped, past the harness's capture of output.
 pub fn skip<T>(reason: &str) -> Option<T> {
     let _ = writeln!(std::io::stderr(), "skipped {}: {reason}", std::thread::current().name().unwrap_or("a test"));

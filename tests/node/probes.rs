@@ -1,0 +1,128 @@
+//! What each level measures, and what a sick GPU does to the rest.
+
+use itertools::Itertools;
+use lanemap_testkit::map::Node;
+use lanemap_testkit::{Sandbox, assert_near, items, number};
+
+fn map(arguments: &str) -> Node {
+    Sandbox::default().json(&format!("map --simulate {arguments}")).into()
+}
+
+fn count(node: &Node, from: &str, to: &str, load: &str) -> usize {
+    let starts = |end: &serde_json::Value, kind| end.as_str().unwrap().starts_with(kind);
+    let fields = [("load", load)];
+    let verified = node.transfers(&fields).into_iter().filter(|t| t["verified"] == true && t["through_host"] == false);
+    verified.filter(|t| starts(&t["from"], from) && starts(&t["to"], to) && t["from"] != t["to"]).count()
+}
+
+#[test]
+fn the_standard_level_measures_every_route_in_every_way() {
+    let node = map("nvswitch-8");
+    for load in ["alone", "duplex"] {
+        assert_eq!([count(&node, "numa", "gpu", load), count(&node, "gpu", "numa", load)], [2 * 8 * 2; 2]);
+        assert_eq!(count(&node, "gpu", "gpu", load), 56 * 2 * 2);
+    }
+    assert_eq!(count(&node, "numa", "numa", "alone"), 2);
+    assert_eq!(node.transfers(&[("from", "gpu3"), ("to", "gpu3")]).len(), 2);
+    assert_eq!(items(&node.0["latencies"]).len(), 8 * 2 + 56);
+    assert_near(node.rate("numa0", "gpu0"), 55.0, 0.02);
+    assert_near(node.rate("gpu2", "gpu7"), 370.0, 0.02);
+}
+
+#[test]
+fn the_quick_level_measures_each_gpu_from_its_own_node_and_each_pair_once() {
+    let node = map("pcie-8 --level quick");
+    assert_eq!([count(&node, "numa", "gpu", "alone"), count(&node, "gpu", "gpu", "alone")], [8 * 2, 28]);
+    assert!(node.transfers(&[("load", "duplex")]).is_empty());
+    assert!(node.transfers(&[("from", "numa0"), ("to", "gpu7")]).is_empty());
+}
+
+#[test]
+fn the_full_level_adds_crowds_and_sweeps() {
+    let node = map("nvswitch-8 --level full");
+    assert_eq!([count(&node, "numa", "gpu", "all_gpus"), count(&node, "gpu", "numa", "all_gpus_duplex")], [16; 2]);
+    for purpose in ["all_to_one", "one_to_all"] {
+        let groups = items(&node.0["groups"]).iter().filter(|group| group["purpose"] == purpose).collect_vec();
+        assert_eq!(groups.len(), 8 * 2 * 2);
+        assert!(groups.iter().all(|group| (250.0..380.0).contains(&number(&group["gbps"]))), "{purpose}");
+    }
+    let mut swept =
+        items(&node.0["sweeps"]).iter().map(|sweep| format!("{}-{}", sweep["from"], sweep["to"]).replace('"', ""));
+    assert_eq!(swept.join(" "), "numa0-gpu0 gpu0-numa0 numa1-gpu0 gpu0-numa1 gpu0-gpu0 gpu0-gpu1");
+}
+
+#[test]
+fn pairs_measured_side_by_side_get_their_rates_alone() {
+    for machine in ["pcie-8", "pcie-8 --hide-topology", "pcie-8 --fault gpu2:collapse", "pcie-8 --fault gpu4:uplink"] {
+        let node = map(machine);
+        for (a, b) in (0..8).array_combinations().map(|[a, b]| (format!("gpu{a}"), format!("gpu{b}"))) {
+            // One direction is always measured by itself, and the other in a batch.
+            assert_near(node.rate(&b, &a), node.rate(&a, &b), 0.05);
+        }
+    }
+}
+
+#[test]
+fn without_peer_access_copies_go_through_the_host_and_say_so() {
+    let node = map("nvswitch-8 --fault gpu2:nopeer");
+    let staged = node.transfers(&[("from", "gpu2"), ("to", "gpu5"), ("engine", "copy")]);
+    assert!(staged.len() == 2 && staged.iter().all(|t| t["through_host"] == true && t["verified"] == true));
+    assert_eq!(node.transfers(&[("from", "gpu2"), ("to", "gpu5"), ("engine", "kernel")])[0]["gap"], "unsupported");
+    Sandbox::default().run("map --simulate nvswitch-8 --fault gpu2:nopeer").says("h through the host");
+}
+
+#[test]
+fn a_sick_gpu_says_so_and_spoils_no_other_figure() {
+    let faults = [
+        ("corrupt", "corrupt", "corrupt"),
+        ("hang", "hung", "timed_out"),
+        ("missing", "missing", "failed"),
+        ("busy", "busy", "busy"),
+    ];
+    for (fault, state, gap) in faults {
+        let node = map(&format!("pcie-8 --fault gpu2:{fault}"));
+        assert_eq!(node.states(), ["ok", "ok", state, "ok", "ok", "ok", "ok", "ok"]);
+        assert_eq!(
+            node.transfers(&[("from", "numa0"), ("to", "gpu2"), ("engine", "copy"), ("load", "alone")])[0]["gap"],
+            gap
+        );
+        assert_eq!(node.spoilt_apart_from("gpu2").len(), 0, "{fault}");
+        assert_near(node.rate("numa0", "gpu3"), 25.0, 0.02);
+    }
+}
+
+#[test]
+fn a_busy_gpu_is_measured_only_on_request() {
+    let node = map("mixed-3 --fault gpu1:busy --force");
+    assert!(node.states()[1] == "busy" && node.rate("numa0", "gpu1") > 0.0);
+}
+
+#[test]
+fn gpus_can_be_chosen_in_any_spelling() {
+    let node = map("pcie-8 --gpus gpu1,0000:50:00.0");
+    assert_eq!(node.states().iter().positions(|state| *state == "ok").collect_vec(), [1, 4]);
+    assert!(node.transfers(&[("to", "gpu0")]).is_empty());
+    Sandbox::default().run("map --simulate pcie-8 --gpus 8").exits(2).says("this machine has gpu0 to gpu7");
+}
+
+#[test]
+fn the_text_marks_slow_cells_without_colour_and_fits_the_width() {
+    for machine in ["pcie-8 --fault gpu3:narrow --level full", "nvswitch-24 --fault gpu3:half --level quick --all"] {
+        let run = Sandbox::default().run(&format!("map --simulate {machine}")).exits(0).says("SIMULATED");
+        let row = |label: &str| run.stdout.lines().find(|line| line.starts_with(label)).unwrap();
+        assert!(row("gpu3 numa0").contains('!') && !row("gpu2 numa0").contains('!'));
+        assert_eq!(run.stdout.lines().find(|line| line.chars().count() > 100 || line.contains('\x1b')), None);
+    }
+}
+
+#[test]
+fn devices_lists_properties_and_copies_nothing() {
+    let sandbox = Sandbox::default();
+    let node = Node::from(sandbox.json("devices --simulate nvswitch-8"));
+    assert!(node.0["gpus"][0]["cuda_cores"] == 16896 && items(&node.0["transfers"]).is_empty());
+    sandbox
+        .run("devices --simulate nvswitch-8")
+        .says("CUDA cores 16896")
+        .says("18 x nvlink to NVSwitch")
+        .says("Warp size 32");
+}
