@@ -14,7 +14,7 @@ pub(super) fn machine(seed: u64) -> Blueprint {
     let rng = &mut Pcg64Mcg::seed_from_u64(seed);
     let shapes = [(1, 1), (2, 1), (2, 1), (1, 2), (1, 3), (2, 2), (1, 4), (4, 1), (2, 3), (2, 4)];
     let (sockets, nodes_per_socket) = pick(rng, &shapes);
-    let product = pick(rng, &[Product::V100, Product::A100, Product::H100]);
+    let product = pick(rng, &[Product::T4, Product::A100, Product::H100_PCIE]);
     let full = Pcie::new(product.generation, 16);
     let mut sketch = Sketch::new(sockets, nodes_per_socket, 16);
 

@@ -24,6 +24,7 @@ pub(super) struct Product {
 #[rustfmt::skip]
 impl Product {
     pub const H100: Self = Self { name: "H100 80GB HBM3", capability: (9, 0), sms: 132, clocks_mhz: (1980, 2619), memory_gib: 80, bus_bits: 5120, l2_mib: 50, generation: 5 };
+    pub const H100_PCIE: Self = Self { name: "H100 PCIe", capability: (9, 0), sms: 114, clocks_mhz: (1755, 1593), memory_gib: 80, bus_bits: 5120, l2_mib: 50, generation: 5 };
     pub const A100: Self = Self { name: "A100 80GB PCIe", capability: (8, 0), sms: 108, clocks_mhz: (1410, 1512), memory_gib: 80, bus_bits: 5120, l2_mib: 40, generation: 4 };
     pub const V100: Self = Self { name: "V100-SXM2-32GB", capability: (7, 0), sms: 80, clocks_mhz: (1530, 877), memory_gib: 32, bus_bits: 4096, l2_mib: 6, generation: 3 };
     pub const RTX_4090: Self = Self { name: "RTX 4090", capability: (8, 9), sms: 128, clocks_mhz: (2520, 10501), memory_gib: 24, bus_bits: 384, l2_mib: 72, generation: 4 };

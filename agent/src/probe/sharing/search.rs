@@ -16,6 +16,8 @@ const MINOR: f64 = 0.25;
 const MOST_PARTS: usize = 4;
 const MOST_SETS: usize = 20_000;
 const MOST_LOADS: usize = 400;
+/// Far more than any tree needs. It ends a search whose readings waver.
+const STEPS_PER_GPU: usize = 6;
 const UNREACHABLE: Gbps = Gbps(f64::INFINITY);
 
 /// Some GPUs, with what they carry if nothing above them is full.
@@ -40,32 +42,38 @@ pub struct Search<'g, 's, 'a> {
     localities: &'g [Locality],
     /// Always what the model makes of the groups recorded so far.
     limits: Vec<Limit>,
-    loads_left: usize,
+    /// A known limit's GPUs, and some of them that showed no narrower one.
+    cleared: Vec<(GpuSet, GpuSet)>,
 }
 
 impl<'g, 's, 'a> Search<'g, 's, 'a> {
     pub fn new(gauge: &'g mut Gauge<'s, 'a>, legs: Vec<Leg>, localities: &'g [Locality]) -> Self {
-        Self { gauge, legs, localities, limits: Vec::new(), loads_left: MOST_LOADS }
+        Self { gauge, legs, localities, limits: Vec::new(), cleared: Vec::new() }
     }
 
     pub fn run(mut self) -> Option<()> {
-        let all: GpuSet = self.legs.iter().map(|leg| leg.gpu).collect();
-        // A tree has fewer forks than leaves, which bounds both loops however readings waver.
-        let most = 2 * all.len();
-        for _ in 0..most {
-            let parts = self.parts(all, |_| true);
-            if parts.len() < 2 || !self.try_parts(&parts, &parts, UNREACHABLE)? {
-                break;
+        // What a limit holds directly can change when a narrower one explains it away, and is then searched again.
+        let mut searched: Vec<Vec<GpuSet>> = Vec::new();
+        let layout = |parts: &[Part]| parts.iter().map(|part| part.gpus).collect_vec();
+        for _ in 0..STEPS_PER_GPU * self.legs.len() {
+            let parts = self.parts(self.legs.iter().map(|leg| leg.gpu).collect(), |_| true);
+            if parts.len() > 1 && !searched.contains(&layout(&parts)) {
+                searched.push(layout(&parts));
+                self.try_parts(&parts, &parts, UNREACHABLE)?;
+                continue;
             }
-        }
-        let mut searched = Vec::new();
-        for _ in 0..most {
-            let is_due = |limit: &&Limit| limit.is_clear && !searched.contains(&limit.gpus);
-            let Some(gpus) = self.limits.iter().rfind(is_due).map(|limit| limit.gpus) else { break };
-            searched.push(gpus);
-            self.look_inside(gpus)?;
+            // The limit's own GPUs come first, to tell its layout from the same parts with nothing above them.
+            let inside = |limit: &Limit| [vec![limit.gpus], layout(&self.parts_inside(limit.gpus))].concat();
+            let is_due = |limit: &&Limit| !searched.contains(&inside(limit));
+            let Some(limit) = self.limits.iter().rfind(is_due).copied() else { break };
+            searched.push(inside(&limit));
+            self.look_inside(limit)?;
         }
         Some(())
+    }
+
+    fn parts_inside(&self, gpus: GpuSet) -> Vec<Part> {
+        self.parts(gpus, |limit| limit.gpus != gpus && limit.gpus.is_within(gpus))
     }
 
     fn legs(&self, gpus: GpuSet) -> Vec<Leg> {
@@ -204,35 +212,30 @@ impl<'g, 's, 'a> Search<'g, 's, 'a> {
         Some(())
     }
 
-    /// A full limit hides the narrower ones behind it, so these show only in sets too small to fill it.
-    fn look_inside(&mut self, gpus: GpuSet) -> Option<()> {
-        let mut tried: Vec<GpuSet> = Vec::new();
-        'again: while let Some(ceiling) = self.limits.iter().find(|limit| limit.gpus == gpus).map(|limit| limit.gbps) {
-            let mut parts = self.parts(gpus, |limit| limit.gpus != gpus && limit.gpus.is_within(gpus));
-            // A part that fills this limit by itself is behind no narrower one.
-            parts.retain(|part| part.gbps < ceiling * self.gauge.noise.bar());
-            let sets = (2..=MOST_PARTS).flat_map(|count| parts.iter().copied().combinations(count));
-            for mut set in sets.take(MOST_SETS) {
-                let least = set.iter().map(|part| part.gbps).fold(UNREACHABLE, Gbps::min);
-                let members = gpus_of(&set);
-                if sum_of(&set) - least >= ceiling || members == gpus || tried.iter().any(|it| members.is_within(*it)) {
-                    continue;
-                }
-                if self.loads_left == 0 {
-                    break;
-                }
-                self.loads_left -= 1;
-                for part in parts.iter().rev().filter(|part| !part.gpus.meets(members)) {
-                    if sum_of(&set) + part.gbps <= ceiling {
-                        set.push(*part);
-                    }
-                }
-                if self.try_parts(&set, &parts, ceiling)? {
-                    continue 'again;
-                }
-                tried.push(gpus_of(&set));
+    /// A full limit hides the narrower ones behind it, so these show only in sets too small to fill it. Stops at the
+    /// first that it finds.
+    fn look_inside(&mut self, Limit { gpus, gbps: ceiling, .. }: Limit) -> Option<()> {
+        let mut parts = self.parts_inside(gpus);
+        // A part that fills this limit by itself is behind no narrower one.
+        parts.retain(|part| part.gbps < ceiling * self.gauge.noise.bar());
+        let sets = (2..=MOST_PARTS).flat_map(|count| parts.iter().copied().combinations(count));
+        for mut set in sets.take(MOST_SETS) {
+            let least = set.iter().map(|part| part.gbps).fold(UNREACHABLE, Gbps::min);
+            let members = gpus_of(&set);
+            let covers = |&(limit, cleared): &(GpuSet, GpuSet)| limit == gpus && members.is_within(cleared);
+            let is_settled = members == gpus || self.cleared.iter().any(covers);
+            if is_settled || sum_of(&set) - least >= ceiling || self.cleared.len() == MOST_LOADS {
+                continue;
             }
-            break;
+            for part in parts.iter().rev().filter(|part| !part.gpus.meets(members)) {
+                if sum_of(&set) + part.gbps <= ceiling {
+                    set.push(*part);
+                }
+            }
+            if self.try_parts(&set, &parts, ceiling)? {
+                break;
+            }
+            self.cleared.push((gpus, gpus_of(&set)));
         }
         Some(())
     }
