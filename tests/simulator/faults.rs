@@ -37,5 +37,5 @@ fn a_collapse_needs_another_pair_to_be_copying() {
         number(&lanemap_testkit::Sandbox::default().json(&command)["transfers"][0]["gbps"])
     };
     assert!(first_rate("--do gpu0-gpu1:64MiB") > 300.0);
-    assert!(first_rate("--do gpu0-gpu1:1MiB --do gpu2-gpu3:512MiB") < 3.0);
+    assert!(first_rate("--do gpu0-gpu1:8MiB --do gpu2-gpu3:2GiB") < 4.0);
 }

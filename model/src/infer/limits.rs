@@ -50,7 +50,9 @@ pub(super) fn near(all: &[&Loading], localities: &[Locality]) -> Vec<Limit> {
             continue;
         }
         let (gpus, gbps) = (new.gpus, new.gbps);
-        let is_same = |known: &Limit| known.gpus.meets(gpus) && known.gbps * (ALIKE + loading.doubt()) >= gbps;
+        // By the group's own total: one lucky sample alone is no sign that the wider set carries more.
+        let least_apart = loading.total.best / (ALIKE + loading.doubt());
+        let is_same = |known: &Limit| known.gpus.meets(gpus) && known.gbps >= least_apart;
         new.gpus = limits.iter().filter(|known| is_same(known)).fold(gpus, |all, known| all | known.gpus);
         if limits.iter().any(|known| known.gpus.meets(new.gpus) && !known.gpus.is_within(new.gpus)) {
             continue;

@@ -109,6 +109,13 @@ fn a_gpu_that_wastes_a_link_does_not_lower_its_capacity() {
 }
 
 #[test]
+fn one_lucky_sample_does_not_split_a_link() {
+    let mut case = Case::new();
+    case.rate("numa0-gpu3", Load::Alone, 29.0).even(0, &[0, 1], 25.0).even(0, &[0, 1, 2, 3], 25.5);
+    assert_eq!(case.links(), ["0123:29"]);
+}
+
+#[test]
 fn a_limit_that_another_node_escapes_belongs_to_its_node() {
     let moved =
         |total| Case::new().even(0, &[0, 1, 2], 52.0).group(&[(0, 0, 17.0), (0, 1, 17.0), (1, 2, 17.0)], total).links();
