@@ -1,7 +1,7 @@
 //! How nodes get, keep and lose their names.
 
 use lanemap_testkit::Sandbox;
-use lanemap_testkit::fleet::{Signal, until};
+use lanemap_testkit::fleet::{Postgres, Signal, until};
 
 use crate::support::{agent, has_reports, node_where, once, secure, state, with_credentials};
 
@@ -98,4 +98,25 @@ fn a_node_that_is_given_its_certificate_keeps_its_name_without_any_state() {
     }
     once(&coordinator, "--name n2 --credentials n1.pem").exits(3).says("may not report as n2");
     once(&coordinator, JOIN).exits(1).says("already enrolled");
+}
+
+#[test]
+fn coordinators_on_one_database_agree_on_names_and_revocations() {
+    let (sandbox, database) = (with_credentials(), Postgres::start());
+    let [one, other] = [(); 2].map(|()| secure(&sandbox, &format!("--store {}", database.url())));
+    let mut rivals =
+        [(&one, "a"), (&other, "b")].map(|(at, dir)| agent(at, &format!("{JOIN} --once --state-dir {dir}")));
+    let codes = rivals.each_mut().map(|rival| rival.wait());
+    let winner = match codes {
+        [Some(0), Some(1)] => "a",
+        [Some(1), Some(0)] => "b",
+        _ => panic!("exactly one may get the name, but they ended with {codes:?}"),
+    };
+
+    let mut node = agent(&other, &format!("--name n1 --state-dir {winner}"));
+    node_where(&one, "n1", has_reports(2));
+    one.run(&format!("nodes --remove n1 {AS_OPERATOR}")).exits(0);
+    node.says("needs a join token to return");
+    one.run(&format!("credentials revoke reader {AS_OPERATOR}")).exits(0);
+    until("word to reach the other", || other.run("nodes --credentials fleet/reader.token").stderr.contains("revoked"));
 }
