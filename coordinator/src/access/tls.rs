@@ -31,6 +31,10 @@ const CERTIFICATE_LIFE: Duration = DAY.saturating_mul(90);
 pub struct Peer(Option<Result<Arc<Identity>, Status>>);
 
 impl Peer {
+    pub fn is_node(&self) -> bool {
+        matches!(&self.0, Some(Ok(identity)) if identity.role == Role::Node)
+    }
+
     pub(super) fn certificate(&self) -> Option<&Result<Arc<Identity>, Status>> {
         self.0.as_ref()
     }

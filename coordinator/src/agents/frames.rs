@@ -21,6 +21,9 @@ const HEADER_BYTES: usize = 5;
 /// Messages up to this size never wait for room, so heartbeats get through a flood of reports.
 const SMALL_BYTES: u32 = 4096;
 
+/// Storing even a small report takes several copies and a new map, so none counts for less than this.
+const LEAST_SHARE: u32 = 96 << 10;
+
 pub struct Frames {
     body: Body,
     unread: Bytes,
@@ -47,7 +50,11 @@ impl Frames {
             let limit = limits::MESSAGE_BYTES;
             return Err(Status::out_of_range(format!("a message of {length} bytes is over the limit of {limit}")));
         }
-        let share = if length > SMALL_BYTES { self.room.clone().acquire_many_owned(length).await.ok() } else { None };
+        let share = if length > SMALL_BYTES {
+            self.room.clone().acquire_many_owned(length.max(LEAST_SHARE)).await.ok()
+        } else {
+            None
+        };
         let Some(encoded) = self.take(length as usize, limits::REQUEST_TIME).await? else { return Ok(None) };
         let message = lanemap_proto::decode_agent_message(Bytes::from(encoded))?;
         Ok(Some((message, share)))

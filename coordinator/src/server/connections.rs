@@ -17,6 +17,7 @@ use tokio::sync::Semaphore;
 use tower::ServiceExt;
 
 use super::Context;
+use crate::access::Peer;
 use crate::limits;
 
 /// A whole fleet dials at once after a restart. The kernel caps this at `net.core.somaxconn`.
@@ -25,8 +26,9 @@ const BACKLOG: u32 = 16_384;
 /// Kept back from connections, for the store.
 const SPARE_FILES: u64 = 64;
 
-/// What a stream may send before any of it is read. Every agent can have this much waiting.
-const STREAM_WINDOW: u32 = 64 << 10;
+/// What an agent may send before any of it is read. A whole fleet can have this much waiting at once, and a frame
+/// that outgrew HTTP/2's first read buffer of 8 KiB would leave a larger one behind on every connection.
+const AGENT_WINDOW: u32 = 8000;
 
 const PING_AFTER: Duration = Duration::from_secs(60);
 
@@ -52,7 +54,6 @@ pub fn raise_file_limit() -> u64 {
 pub async fn accept(context: &Arc<Context>, listener: TcpListener, routes: axum::Router) {
     let most = raise_file_limit().saturating_sub(SPARE_FILES).clamp(1, limits::CONNECTIONS as u64);
     let places = Arc::new(Semaphore::new(most as usize));
-    let protocols = Arc::new(protocols());
     // Without this, axum prepares every route again for each request.
     let routes = routes.with_state(());
     let mut was_full = false;
@@ -72,16 +73,16 @@ pub async fn accept(context: &Arc<Context>, listener: TcpListener, routes: axum:
             }
             continue;
         };
-        let (shared, protocols, routes) = (context.clone(), protocols.clone(), routes.clone());
+        let (shared, routes) = (context.clone(), routes.clone());
         context.tasks.spawn(async move {
             // A caller that goes away or speaks nonsense harms only itself.
-            let _ = serve(&shared, &protocols, routes, socket, address).await;
+            let _ = serve(&shared, routes, socket, address).await;
             drop(place);
         });
     }
 }
 
-fn protocols() -> Builder<TokioExecutor> {
+fn protocols(peer: &Peer) -> Builder<TokioExecutor> {
     let mut protocols = Builder::new(TokioExecutor::new());
     protocols
         .http1()
@@ -93,19 +94,13 @@ fn protocols() -> Builder<TokioExecutor> {
         .timer(TokioTimer::new())
         .max_concurrent_streams(limits::STREAMS_PER_CONNECTION)
         .max_header_list_size(limits::HEADER_BYTES)
-        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_stream_window_size(peer.is_node().then_some(AGENT_WINDOW))
         .keep_alive_interval(PING_AFTER)
         .keep_alive_timeout(limits::REQUEST_TIME);
     protocols
 }
 
-async fn serve(
-    context: &Context,
-    protocols: &Builder<TokioExecutor>,
-    routes: axum::Router,
-    socket: TcpStream,
-    address: SocketAddr,
-) -> io::Result<()> {
+async fn serve(context: &Context, routes: axum::Router, socket: TcpStream, address: SocketAddr) -> io::Result<()> {
     socket.set_nodelay(true)?;
     // Covers a caller that stops reading, as well as one that is gone.
     SockRef::from(&socket).set_tcp_user_timeout(Some(limits::REQUEST_TIME))?;
@@ -125,6 +120,7 @@ async fn serve(
             std::future::pending().await
         }
     };
+    let protocols = protocols(&peer);
     let mut connection = pin!(protocols.serve_connection(TokioIo::new(stream), service));
     tokio::select! {
         ending = &mut connection => return ending.map_err(io::Error::other),

@@ -27,6 +27,11 @@ impl FleetService {
         Ok(self.fleet.view().select(names)?.iter().map(|node| node.map.clone()).collect())
     }
 
+    /// For work on every node, which would hold up the other requests that this thread has.
+    fn at_length<T>(&self, work: impl FnOnce() -> T) -> T {
+        if self.server.is_some() { tokio::task::block_in_place(work) } else { work() }
+    }
+
     fn server(&self) -> Result<&Arc<Context>, Status> {
         self.server.as_ref().ok_or_else(|| Status::invalid_argument("this needs a coordinator: give --coordinator URL"))
     }
@@ -59,7 +64,7 @@ impl v1::fleet_server::Fleet for FleetService {
     type WatchStream = BoxStream<'static, Result<v1::Change, Status>>;
 
     async fn list_nodes(&self, request: Request<v1::ListNodesRequest>) -> Answer<v1::ListNodesResponse> {
-        summary::list(&self.fleet, &request.get_ref().nodes).map(Response::new)
+        self.at_length(|| summary::list(&self.fleet, &request.get_ref().nodes)).map(Response::new)
     }
 
     async fn get_reports(&self, request: Request<v1::GetReportsRequest>) -> Answer<Self::GetReportsStream> {
@@ -75,7 +80,7 @@ impl v1::fleet_server::Fleet for FleetService {
             age: node.age(now),
             stale: node.stale,
         });
-        comparison::check(request.get_ref(), checked, thresholds).map(Response::new)
+        self.at_length(|| comparison::check(request.get_ref(), checked, thresholds)).map(Response::new)
     }
 
     async fn history(&self, request: Request<v1::HistoryRequest>) -> Answer<v1::HistoryResponse> {
