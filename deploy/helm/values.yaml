@@ -1,0 +1,67 @@
+image:
+  # Required: an image that has `lanemap` on its PATH.
+  repository: ""
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# A Secret with coordinator.pem, ca.crt and join.token from `lanemap credentials create`, and scheduler.pem if
+# scheduler.enabled. Each pod is given only the keys that it needs.
+credentialsSecret: lanemap-credentials
+
+coordinator:
+  replicas: 2
+  # A Secret whose key `url` holds postgres://USER:PASSWORD@HOST/DATABASE.
+  storeSecret: lanemap-store
+  # The most nodes that are filtered for being slow: a share, or a count.
+  drainCap: 2%
+  # Filter no node.
+  reportOnly: false
+  # Other names by which browsers reach the coordinator.
+  publicNames: []
+  extraArgs: []
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+  nodeSelector: {}
+  tolerations: []
+
+agent:
+  # The runtime that puts the driver into a container. Empty where it is the default one.
+  runtimeClassName: nvidia
+  # NVIDIA's GPU Operator sets this label.
+  nodeSelector:
+    nvidia.com/gpu.present: "true"
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists}
+  probeInterval: 1h
+  # Where these nodes stand, such as {pod: p1}.
+  labels: {}
+  # Folders of the node. Lanemap in a pod or on the node itself must use lockDir too, or two probes may overlap.
+  stateDir: /var/lib/lanemap
+  lockDir: /run/lock
+  podResourcesDir: /var/lib/kubelet/pod-resources
+  # Node Feature Discovery's features.d. Empty to write no labels.
+  nfdDir: /etc/kubernetes/node-feature-discovery/features.d
+  # Read Xid errors from the kernel's log, which takes CAP_SYSLOG.
+  kernelLog: true
+  # For an NVIDIA runtime that is set to ignore NVIDIA_VISIBLE_DEVICES in unprivileged containers.
+  privileged: false
+  extraArgs: []
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
+
+# A second kube-scheduler that consults Lanemap, for clusters whose own cannot be configured.
+scheduler:
+  enabled: false
+  # What pods give as spec.schedulerName.
+  name: lanemap
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # The cluster's own version if empty.
+    tag: ""
+  gpuResources: [nvidia.com/gpu]
+  # At 5, Lanemap's score outweighs a preferred node affinity; at 1 it does not.
+  weight: 5
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
