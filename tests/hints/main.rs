@@ -1,1 +1,10 @@
-//! End-to-end tests.
+//! Affinity, placement, splits, predictions and launches.
+
+mod affinity;
+mod fleet;
+mod machines;
+mod maps;
+mod optimal;
+mod place;
+mod run;
+mod split;

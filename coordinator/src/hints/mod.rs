@@ -5,7 +5,7 @@ mod cores;
 mod evidence;
 mod place;
 mod predict;
-mod search;
+pub mod search;
 mod selection;
 mod split;
 
@@ -77,7 +77,7 @@ impl v1::hints_server::Hints for HintService {
 }
 
 /// Hands this thread's other tasks to another while `work` runs, where there is another.
-fn lengthy<T>(work: impl FnOnce() -> T) -> T {
+pub(crate) fn lengthy<T>(work: impl FnOnce() -> T) -> T {
     let has_others = Handle::try_current().is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread);
     if has_others { tokio::task::block_in_place(work) } else { work() }
 }

@@ -60,7 +60,7 @@ impl Graph {
 
     /// A link between sockets is full if it carried clearly less than a GPU beyond it gets from nearer memory.
     fn fit_interconnects(&mut self, measured: &[Measured]) {
-        let mut tried = Vec::new();
+        let mut tried = vec![false; self.links.edge_count()];
         for Measured { route, hops, .. } in measured {
             let Some((_, gpu, direction)) = route.as_host() else { continue };
             let crossing = hops.iter().find(|(edge, _)| self.links[*edge].medium == Medium::Interconnect);
@@ -68,11 +68,11 @@ impl Graph {
             let near = self.measured_alone(Route::host(self.home_memory(gpu), gpu, direction));
             let link = &mut self.links[edge];
             link.filled[way as usize] |= near.is_some_and(|near| link.carried[way as usize] < near * ALIKE);
-            tried.push(edge);
+            tried[edge.index()] = true;
         }
         let untried = self.host_link_rates().reduce(Gbps::max).unwrap_or(UNKNOWN_HOST_LINK) * UNTRIED_INTERCONNECT;
         for edge in self.links.edge_indices() {
-            if self.links[edge].medium == Medium::Interconnect && !tried.contains(&edge) {
+            if self.links[edge].medium == Medium::Interconnect && !tried[edge.index()] {
                 self.links[edge].assumed = Some(untried);
             }
         }

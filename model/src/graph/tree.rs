@@ -7,6 +7,9 @@ use super::{Graph, Link, Medium, Memory, NodeIndex, Preference, Standing, Vertex
 use crate::infer::{Inferred, SharedLink};
 use crate::{Direction, Gpu, GpuIndex, LinkEnd, Machine, NumaId, PcieLink, PcieSwitch, Route};
 
+/// Switches below this depth hang side by side, so that no report can make routes long. Real trees are under half of it.
+const DEEPEST: usize = 16;
+
 fn pcie(link: &PcieLink) -> Link {
     Link::new(Medium::Pcie, Standing::Declared, link.nominal())
 }
@@ -21,7 +24,11 @@ impl Graph {
         for switch in &machine.switches {
             let vertex = self.add_vertex(Vertex::Switch(switch.id));
             match switch.parent.and_then(|parent| switches.get(usize::from(parent))) {
-                Some(&parent) => self.hang(vertex, parent, pcie(&switch.pcie)),
+                Some(&parent) => {
+                    let too_deep = self.ancestry(parent).count().saturating_sub(DEEPEST);
+                    let parent = self.ancestry(parent).nth(too_deep).unwrap_or(parent);
+                    self.hang(vertex, parent, pcie(&switch.pcie));
+                }
                 None => self.hang_top_switch(machine, switch, vertex),
             }
             switches.push(vertex);

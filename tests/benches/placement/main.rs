@@ -1,1 +1,52 @@
-fn main() {}
+//! Judges placement: its choices against other allocators', its speed, and its distance from the best.
+
+mod baselines;
+#[path = "../../hints/machines.rs"]
+mod machines;
+mod quality;
+mod speed;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use futures_util::FutureExt;
+use lanemap_proto::v1::Pattern;
+
+const PATTERNS: [Pattern; 4] = [Pattern::AllReduce, Pattern::AllToAll, Pattern::Host, Pattern::Pipeline];
+
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    Quality,
+    Speed,
+    Optimality,
+}
+
+#[derive(Debug, Parser)]
+struct Arguments {
+    #[arg(value_enum, default_values = ["quality", "speed", "optimality"])]
+    parts: Vec<Part>,
+    /// For optimality: how many machines, and the most GPUs to ask for
+    #[arg(long, default_value_t = 20)]
+    machines: u64,
+    #[arg(long, default_value_t = 12)]
+    most: usize,
+    /// Passed by cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+/// The hints service never waits for anything.
+fn now<T>(answer: impl Future<Output = T>) -> T {
+    answer.now_or_never().expect("an answer at once")
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let run = |part: &Part| match part {
+        Part::Quality => quality::run(),
+        Part::Speed => speed::run(),
+        Part::Optimality => speed::optimality(arguments.machines, arguments.most),
+    };
+    let missed = arguments.parts.iter().map(run).filter(|met| !met).count();
+    if missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -2,10 +2,10 @@
 
 use itertools::Itertools;
 
-use super::{EXHAUSTIVE, SAME, Search, Strand};
+use super::{SAME, Search, Strand};
 use crate::hints::selection::GpuSet;
 
-/// The chains that one search of more than [`EXHAUSTIVE`] GPUs may try: through one set, and through any of the node.
+/// The chains that one search of more than [`super::EXHAUSTIVE`] GPUs may try: through one set, and through any of the node.
 const TRIES_IN_SET: usize = 1500;
 const TRIES_IN_NODE: usize = 25_000;
 const STEPS_PER_TRY: usize = 120;
@@ -59,7 +59,7 @@ impl Search<'_> {
             pool.numbers().flat_map(|other| [(gpu, other), (other, gpu)]).map(|r| links.ceiling(r)).fold(0.0, f64::max)
         };
         let tries = match pool.len() {
-            ..=EXHAUSTIVE => usize::MAX,
+            count if count <= self.exact_up_to => usize::MAX,
             count if count == length => TRIES_IN_SET,
             _ => TRIES_IN_NODE,
         };

@@ -1,7 +1,7 @@
 //! The part of a node's graph that one search needs, as flat tables.
 
 use itertools::{Either, Itertools};
-use lanemap_model::graph::{Basis, Graph, Limit, PathClass};
+use lanemap_model::graph::{Basis, Graph, Limit, PathClass, Vertex};
 use lanemap_model::{GpuIndex, Route};
 use lanemap_proto::v1::Pattern;
 use rustc_hash::FxHashMap;
@@ -130,7 +130,7 @@ impl Links {
     }
 
     /// The fullest limit under these flows, and the weakest basis of any flow's own tightest limit.
-    pub fn bottleneck(&self, flows: &[((usize, usize), f64)]) -> Option<(Limit, Basis)> {
+    pub fn bottleneck(&self, graph: &Graph, flows: &[((usize, usize), f64)]) -> Option<(Limit, Basis)> {
         let mut loads = vec![(0.0, 0); self.capacities.len()];
         for &(route, share) in flows {
             for limit in self.limits(route) {
@@ -139,8 +139,13 @@ impl Links {
         }
         let fullest = loads.iter().map(|load| load.0).fold(0.0, f64::max);
         let full = loads.iter().positions(|load| load.0 * SAME >= fullest);
-        let weight = |limit: &usize| (self.capacities[*limit], loads[*limit].1);
-        let (limit, basis) = self.names[full.reduce(|a, b| if weight(&b) > weight(&a) { b } else { a })?]?;
+        let is_a_gpus_own = |limit: usize| {
+            let mut edges = self.names[limit].into_iter().flat_map(|(limit, _)| graph.edges_behind(limit));
+            edges.all(|(from, _)| matches!(from, Vertex::Gpu(_)))
+        };
+        let weight = |limit: usize| (self.capacities[limit], loads[limit].1, is_a_gpus_own(limit));
+        let full = full.map(|limit| (weight(limit), limit));
+        let (limit, basis) = self.names[full.reduce(|a, b| if b.0 > a.0 { b } else { a })?.1]?;
         let own = flows.iter().filter_map(|&(route, _)| {
             let tightest = self.limits(route).filter(|limit| self.capacities[*limit] <= self.ceiling(route));
             tightest.filter_map(|limit| Some(self.names[limit]?.1)).min()

@@ -9,8 +9,6 @@ mod improve;
 mod links;
 mod rings;
 mod symmetry;
-#[cfg(test)]
-mod tests;
 
 use itertools::Itertools;
 use lanemap_model::graph::{Basis, Graph, Limit};
@@ -21,7 +19,7 @@ use rustc_hash::FxHashMap;
 use super::selection::GpuSet;
 use chain::Shape;
 use cuts::Cuts;
-pub use links::ALIKE;
+pub(super) use links::ALIKE;
 use links::{Links, Loads};
 use symmetry::Twins;
 
@@ -64,6 +62,20 @@ pub fn best_rate(graph: &Graph, job: Job, free: GpuSet) -> Gbps {
     Gbps(Search::new(graph, &links, job).ranking(0).first().map_or(0.0, |best| best.1))
 }
 
+/// The same with no limit on effort, for judging the bounded search. Its time grows exponentially.
+pub fn best_rate_exhaustively(graph: &Graph, job: Job, free: GpuSet) -> Gbps {
+    if !(1..=free.len()).contains(&job.count) {
+        return Gbps(0.0);
+    }
+    let links = Links::new(graph, job, free, true);
+    let mut search = Search { exact_up_to: usize::MAX, ..Search::new(graph, &links, job) };
+    let best = match search.job.pattern {
+        Pattern::Pipeline => search.best_chain(search.all, Shape::Open(job.count), 0.0).map(|chain| chain.1),
+        _ => search.ranking(0).first().map(|best| best.1),
+    };
+    Gbps(best.unwrap_or(0.0))
+}
+
 /// `None` if there are too few GPUs, or if every choice needs a route that is broken.
 pub fn choose(graph: &Graph, job: Job, free: GpuSet) -> Option<Choice> {
     if !(1..=free.len()).contains(&job.count) {
@@ -75,7 +87,7 @@ pub fn choose(graph: &Graph, job: Job, free: GpuSet) -> Option<Choice> {
     search.settle_ties(&mut ranking);
     let &(set, rate) = ranking.first().filter(|best| best.1 > 0.0)?;
     let (order, rings) = search.arrange(set);
-    let (bottleneck, basis) = links.bottleneck(&search.flows(&order, &rings))?;
+    let (bottleneck, basis) = links.bottleneck(graph, &search.flows(&order, &rings))?;
     let runner_up = ranking.get(1).filter(|second| second.1 > 0.0);
     Some(Choice {
         gpus: links.indices(&order),
@@ -110,6 +122,8 @@ struct Search<'a> {
     layouts: FxHashMap<GpuSet, Layout>,
     bounds: FxHashMap<GpuSet, f64>,
     steps: usize,
+    /// Effort is limited only for more GPUs than this.
+    exact_up_to: usize,
 }
 
 impl<'a> Search<'a> {
@@ -125,11 +139,12 @@ impl<'a> Search<'a> {
             layouts: FxHashMap::default(),
             bounds: FxHashMap::default(),
             steps: 0,
+            exact_up_to: EXHAUSTIVE,
         }
     }
 
     fn is_exhaustive(&self) -> bool {
-        self.links.len() <= EXHAUSTIVE
+        self.links.len() <= self.exact_up_to
     }
 
     fn is_spent(&self) -> bool {
@@ -162,6 +177,9 @@ impl<'a> Search<'a> {
             let is_known = self.layouts.contains_key(&self.twins.representative(set));
             if is_known || !self.is_spent() || ranking.len() < places.max(1) {
                 insert(ranking, set, self.rate(set));
+            }
+            if places == 0 && self.is_exhaustive() {
+                ranking.truncate(1);
             }
         }
     }

@@ -6,13 +6,13 @@
 use itertools::Itertools;
 
 use super::links::Links;
-use super::{EXHAUSTIVE, SAME, Search, Strand};
+use super::{SAME, Search, Strand};
 use crate::hints::selection::GpuSet;
 
 const EPSILON: f64 = 1e-9;
 const PROFITABLE: f64 = 1.0 - 1e-7;
-/// Well above what any set of [`EXHAUSTIVE`] GPUs needs; it only ends a cycle of pivots that gain nothing.
-const MOST_PIVOTS: usize = 600;
+/// Well above what a packing needs; it only ends a cycle of pivots that gain nothing.
+const PIVOTS_PER_PAIR: usize = 20;
 /// Where the search is not exhaustive: what one packing may spend, and the share of its bound that is enough.
 const STEPS_PER_PACKING: usize = 2_000_000;
 const NEAR_ENOUGH: f64 = 0.995;
@@ -156,7 +156,7 @@ impl Search<'_> {
             true => (bound / SAME.sqrt(), usize::MAX),
             false => (bound * NEAR_ENOUGH, self.steps + STEPS_PER_PACKING),
         };
-        for pivot in 0..MOST_PIVOTS {
+        for pivot in 0..PIVOTS_PER_PAIR * members.len().pow(2) {
             if programme.total() >= enough || self.steps > last_step {
                 break;
             }
@@ -205,7 +205,7 @@ impl Search<'_> {
         let mut attempts = attempts.inspect(|_| self.steps += 40 * count * count);
         let found = attempts.find_map(|(costs, start)| Some(costs.cheap_ring(start % count)).filter(profitable));
         let ring = found.or_else(|| {
-            let allowed = if count <= EXHAUSTIVE { usize::MAX } else { TRIES_PER_RING };
+            let allowed = if count <= self.exact_up_to { usize::MAX } else { TRIES_PER_RING };
             let (mut path, mut tries) = (vec![0], allowed);
             let is_found = costs.complete(&mut path, GpuSet::first(count).without(0_usize), 0.0, &mut tries);
             self.steps += (allowed - tries) * count * count;

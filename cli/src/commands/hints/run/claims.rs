@@ -13,7 +13,8 @@ use lanemap_agent::lock;
 use lanemap_model::{Gpu, GpuIndex};
 use rustix::io::{FdFlags, fcntl_setfd};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+/// Long enough for the launch whose turn it is to measure the machine first.
+const PATIENCE: Duration = Duration::from_secs(120);
 /// How many launches enclose this one. Each level has its own locks, so a job can share out the GPUs that it holds.
 pub const DEPTH_VARIABLE: &str = "LANEMAP_RUN_DEPTH";
 const JOB_PREFIX: &str = "job-";

@@ -10,7 +10,7 @@ use std::process::Command;
 
 use itertools::Itertools;
 use lanemap_agent::bind::{self, WhenFull};
-use lanemap_agent::live::visible;
+use lanemap_agent::live::{cache, visible};
 use lanemap_formats::launch::{self, Binding};
 use lanemap_model::{CpuSet, Gpu, GpuIndex, GpuState, Report};
 use lanemap_proto::{Connection, v1};
@@ -70,7 +70,7 @@ struct Here {
 
 impl Here {
     fn new(source: &Source, launcher: Option<Launcher>) -> Result<Self> {
-        let connection = source.connect(Need::Recent)?;
+        let connection = connect(source)?;
         let mut nodes = source.nodes();
         if nodes.is_empty() && source.is_fleet() {
             let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -147,6 +147,19 @@ impl Here {
         })?;
         Ok(bindings(&response.get_ref().ranks)?.iter().map(|rank| rank.gpu).collect())
     }
+}
+
+/// Where there is no map yet, one launch measures while the others wait. Each measuring in turn would disturb the jobs
+/// of those before it.
+fn connect(source: &Source) -> Result<Connection> {
+    if !source.is_this_machine() {
+        return source.connect(Need::Recent);
+    }
+    if let Some(report) = cache::recall(source.max_age) {
+        return Ok(lanemap_coordinator::embedded(vec![report], Default::default()));
+    }
+    let _turn = Claims::take_turn().map_err(|error| Refusal::from(error).0)?;
+    source.connect(Need::Recent)
 }
 
 fn shown_by(list: &str, report: &Report) -> Result<Vec<GpuIndex>> {

@@ -1,1 +1,0 @@
-//! The search against plain enumeration.

@@ -1,0 +1,137 @@
+//! `lanemap run`, on a map whose two GPUs' NUMA nodes each hold one of this machine's CPUs.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use itertools::Itertools;
+use lanemap_testkit::{Run, Sandbox, skip};
+
+use crate::maps::{declared, saved};
+
+/// Prints what it was given, and lives until its input closes.
+const JOB: &str = r#"sh -c 'echo $CUDA_VISIBLE_DEVICES $LANEMAP_GPUS $(grep Cpus_allowed_list /proc/self/status | cut -f2); exec cat'"#;
+
+fn command(sandbox: &Sandbox, options: &str, environment: &str) -> Command {
+    let mut command = sandbox.command(&format!("run --from map.json {options} -- {JOB}"));
+    let inherited = std::env::vars().map(|(name, _)| name);
+    for name in
+        inherited.filter(|name| ["SLURM", "OMPI", "LOCAL_", "CUDA_"].iter().any(|start| name.starts_with(start)))
+    {
+        command.env_remove(name);
+    }
+    command.envs(environment.split(' ').filter_map(|setting| setting.split_once('=')));
+    command
+}
+
+struct Job(Child);
+
+impl Job {
+    fn start(sandbox: &Sandbox, options: &str, environment: &str) -> Self {
+        Self(
+            command(sandbox, options, environment).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("a job"),
+        )
+    }
+
+    /// Its GPU list, its own GPUs and its CPUs.
+    fn given(&mut self) -> (String, String, String) {
+        let line = BufReader::new(self.0.stdout.as_mut().expect("a pipe")).lines().next();
+        line.expect("a started job").expect("text").split(' ').map(str::to_owned).collect_tuple().expect("three words")
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+fn eight_gpus() -> Sandbox {
+    saved(&[declared("pcie-8", "n1")])
+}
+
+/// With the CPU of each NUMA node.
+fn on_two_cpus() -> Option<(Sandbox, [String; 2])> {
+    let cpus = lanemap_agent::bind::allowed_cpus()?.iter().next_array().or_else(|| skip("it needs two CPUs"))?;
+    let mut report = declared("pcie-8", "n1");
+    for (socket, cpu) in cpus.into_iter().enumerate() {
+        report.machine.numa_nodes[socket].cpus = [cpu].into_iter().collect();
+        report.machine.sockets[socket].cores = vec![[cpu].into_iter().collect()];
+    }
+    Some((saved(&[report]), cpus.map(|cpu| cpu.to_string())))
+}
+
+#[test]
+fn launches_at_once_never_share_a_gpu_until_one_ends() {
+    let sandbox = eight_gpus();
+    let mut jobs = (0..4).map(|_| Job::start(&sandbox, "--count 2", "")).collect_vec();
+    let lists = jobs.iter_mut().map(|job| job.given().0).collect_vec();
+    assert_eq!(lists.iter().flat_map(|list| list.split(',')).unique().count(), 8, "{lists:?}");
+    Run::of(&mut command(&sandbox, "", "")).exits(1).says("Held by another `lanemap run`");
+    jobs.remove(2);
+    assert_eq!(Job::start(&sandbox, "--count 2", "").given().0, lists[2]);
+}
+
+#[test]
+fn it_exits_as_its_command_does() {
+    let sandbox = eight_gpus();
+    sandbox.run("run --from map.json -- sh -c 'exit 42'").exits(42);
+    sandbox.run("run --from map.json -- ./absent").exits(127).says("cannot run ./absent");
+    sandbox.run("run --from map.json -- ./map.json").exits(126);
+}
+
+#[test]
+fn it_chooses_only_among_the_visible_gpus() {
+    let sandbox = eight_gpus();
+    assert_eq!(Job::start(&sandbox, "--count 2", "CUDA_VISIBLE_DEVICES=0,GPU-n1-6,7").given().0, "GPU-n1-6,GPU-n1-7");
+    Run::of(&mut command(&sandbox, "--count 2", "CUDA_VISIBLE_DEVICES=3")).exits(1).says("shows 1 of this node's GPUs");
+    Run::of(&mut command(&sandbox, "", "CUDA_VISIBLE_DEVICES=")).exits(1).says("shows no GPU");
+}
+
+#[test]
+fn a_job_can_share_out_the_gpus_that_it_holds() {
+    let inner = format!("{} run --from map.json --count 1", lanemap_testkit::binary().display());
+    let options = format!("--count 2 --available 6,7 -- {inner}");
+    assert_eq!(Job::start(&eight_gpus(), &options, "").given().0, "GPU-n1-6");
+}
+
+#[test]
+fn cpus_are_bound_within_those_allowed() {
+    let Some((sandbox, [first, second])) = on_two_cpus() else { return };
+    assert_eq!(Job::start(&sandbox, "--available 7", "").given().2, second);
+    let confined = format!("-- taskset -c {first} {} run --from map.json", lanemap_testkit::binary().display());
+    assert_eq!(Job::start(&sandbox, &format!("--available 7 {confined}"), "").given().2, first);
+}
+
+#[test]
+fn memory_is_bound_strictly_only_on_request() {
+    let sandbox = eight_gpus();
+    let policy = |options: &str| sandbox.run(&format!("run --from map.json {options} -- head -1 /proc/self/numa_maps"));
+    let strict = policy("--strict-memory");
+    if strict.stderr.contains("cannot bind memory") || strict.stderr.contains("numa_maps") {
+        return skip("this system has no memory policies for us").unwrap_or(());
+    }
+    assert!(strict.stdout.contains("bind:0") && !policy("").exits(0).stdout.contains("bind"), "{strict:?}");
+}
+
+#[test]
+fn each_rank_of_an_allocation_gets_its_own_gpu_s_cores() {
+    let Some((sandbox, cpus)) = on_two_cpus() else { return };
+    for launcher in ["LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_LOCALID"] {
+        for (rank, (gpu, cpu)) in ["5", "2"].into_iter().zip(cpus.iter().rev()).enumerate() {
+            let given = Job::start(&sandbox, "", &format!("CUDA_VISIBLE_DEVICES=5,2 {launcher}={rank}")).given();
+            assert_eq!(given, ("GPU-n1-5,GPU-n1-2".to_owned(), gpu.to_owned(), cpu.clone()), "{launcher}");
+        }
+    }
+}
+
+#[test]
+fn the_ranks_of_one_launch_agree_and_two_launches_keep_apart() {
+    let sandbox = eight_gpus();
+    let start =
+        |(rank, port)| Job::start(&sandbox, "", &format!("LOCAL_RANK={rank} LOCAL_WORLD_SIZE=4 MASTER_PORT={port}"));
+    let mut ranks = (0..4).cartesian_product([1, 2]).map(start).collect_vec();
+    let given = ranks.iter_mut().map(Job::given).collect_vec();
+    assert_eq!(given.iter().map(|rank| &rank.0).unique().count(), 2, "{given:?}");
+    assert_eq!(given.iter().map(|rank| &rank.1).unique().count(), 8, "{given:?}");
+    Run::of(&mut command(&sandbox, "--count 1", "LOCAL_RANK=0 LOCAL_WORLD_SIZE=4")).exits(2).says("4 ranks");
+}
