@@ -43,6 +43,24 @@ impl Graph {
         for group in report.groups.iter().filter(|group| group.purpose == Purpose::PeerFlows) {
             self.find_collapse(group);
         }
+        self.spread_collapses();
+    }
+
+    /// Only some routes are tried under load, so a GPU that collapsed with two partners is taken to do so with all.
+    fn spread_collapses(&mut self) {
+        let routes = |gpu, other| [Route::new(gpu, other), Route::new(other, gpu)];
+        let collapse = |gpu| {
+            let with = |other| routes(gpu, other).into_iter().find_map(|route| self.pair(route)?.crowded());
+            let rates = self.gpus().filter_map(with).collect_vec();
+            Some(gpu).filter(|_| rates.len() > 1).zip(Gbps::median(rates))
+        };
+        for (gpu, rate) in self.gpus().filter_map(collapse).collect_vec() {
+            for route in self.gpus().filter(|other| *other != gpu).flat_map(|other| routes(gpu, other)) {
+                if let Some(pair) = self.pair_mut(route) {
+                    pair.collapse_to(rate);
+                }
+            }
+        }
     }
 
     /// A copy alone is taken to fill the link at its GPU, unless it is a peer copy over PCIe, which often does not.
