@@ -19,11 +19,12 @@ impl Node {
         items(&self.0["transfers"]).iter().filter(matches).collect()
     }
 
-    /// The best verified rate alone by copy engine.
+    /// The best verified rate alone by copy engine, and not through the host.
     #[track_caller]
     pub fn rate(&self, from: &str, to: &str) -> f64 {
         let fields = [("from", from), ("to", to), ("engine", "copy"), ("load", "alone")];
-        let verified = self.transfers(&fields).into_iter().filter(|transfer| transfer["verified"] == true);
+        let verified =
+            self.transfers(&fields).into_iter().filter(|t| t["verified"] == true && t["through_host"] == false);
         let best = verified.map(|transfer| number(&transfer["gbps"])).reduce(f64::max);
         best.unwrap_or_else(|| panic!("no verified rate from {from} to {to}: {:?}", self.transfers(&fields)))
     }
