@@ -110,13 +110,13 @@ fn blame_engines(case: &Case, all: &[Shortfall], slow: &mut Slow, notes: &mut No
     }
 }
 
-/// The worst shortfall among two or more GPUs, if those that are slow are slow alike and none of the rest is faster.
+/// The worst shortfall among these GPUs, if `enough` of them are slow, and alike, and none of the rest is faster.
 /// A GPU in a narrow slot is not slowed by a limit that it never reached.
-fn common_shortfall(case: &Case, gpus: &[GpuIndex], slow: &Slow) -> Option<Shortfall> {
+fn common_shortfall(case: &Case, gpus: &[GpuIndex], slow: &Slow, enough: usize) -> Option<Shortfall> {
     let best = |gpu: &GpuIndex| case.best_host_reading(*gpu).map(|reading| reading.rate.best);
     let own = gpus.iter().filter_map(|gpu| slow.get(gpu)).collect_vec();
     let least = own.iter().filter_map(|it| best(&it.reading.from)).reduce(Gbps::min)?;
-    let is_common = own.len() > 1 && gpus.iter().filter_map(best).all(|best| best <= least * ALIKE);
+    let is_common = own.len() >= enough && gpus.iter().filter_map(best).all(|best| best <= least * ALIKE);
     Shortfall::worst(own).copied().filter(|_| is_common)
 }
 
@@ -126,7 +126,9 @@ fn blame_node(case: &Case, slow: &mut Slow, notes: &mut Notes) {
     let under_one_switch = matches!(case.machine.gpus.iter().map(top).all_equal_value(), Ok(Some(_)));
     // Those that were not measured may be the sound ones.
     let is_most = slow.len() * 2 > gpus.len();
-    let Some(shortfall) = common_shortfall(case, &gpus, slow).filter(|_| is_most && !under_one_switch) else { return };
+    let Some(shortfall) = common_shortfall(case, &gpus, slow, 2).filter(|_| is_most && !under_one_switch) else {
+        return;
+    };
     let cause = if case.is_virtual() {
         "The host has slower links above the GPUs than this virtual machine sees."
     } else {
@@ -138,7 +140,7 @@ fn blame_node(case: &Case, slow: &mut Slow, notes: &mut Notes) {
 }
 
 fn blame_uplinks(case: &Case, inferred: &Inferred, slow: &mut Slow, notes: &mut Notes) {
-    if slow.len() < 2 {
+    if slow.is_empty() {
         return;
     }
     let above =
@@ -152,7 +154,11 @@ fn blame_uplinks(case: &Case, inferred: &Inferred, slow: &mut Slow, notes: &mut 
     });
     // The link with most GPUs behind it comes first; among equals, a declared one, and the nearest to the GPUs.
     for (part, gpus) in declared.chain(measured).sorted_by_key(|(_, gpus)| std::cmp::Reverse(gpus.len())) {
-        let Some(shortfall) = common_shortfall(case, &gpus, slow).filter(|_| !add_up(case, &gpus)) else { continue };
+        // One slow GPU points at an uplink only if the GPUs were seen to share that very limit.
+        let enough = if matches!(part, Part::SharedLink(_)) && gpus.len() > 1 { 1 } else { 2 };
+        let Some(shortfall) = common_shortfall(case, &gpus, slow, enough).filter(|_| !add_up(case, &gpus)) else {
+            continue;
+        };
         let why = (
             "Every GPU behind this link is slow alike, so the link is at fault and not the GPUs.",
             "Reseat the switch board and its cable to the CPU, and compare its LnkSta with LnkCap in `lspci -vv`.",

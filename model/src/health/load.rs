@@ -2,7 +2,6 @@
 
 use itertools::Itertools;
 
-use super::blame;
 use super::case::{Case, Notes, Reading};
 use super::{Finding, Part, Rule, Severity, gpu_list, setup};
 use crate::{Engine, Flow, Gbps, GpuIndex, Group, GroupFlow, Load, Origin, Purpose};
@@ -61,7 +60,7 @@ fn collapsed_in(case: &Case, group: &Group) -> Option<Vec<Fall>> {
             let shares_an_end = |other: &&GroupFlow| other.flow.route.touches(from) || other.flow.route.touches(to);
             fall.sharers = group.flows.iter().filter(shares_an_end).count() as f64;
         } else if fall.kept() < bar {
-            fall.sharers = fallen.max(2) as f64;
+            fall.sharers = fallen as f64;
         }
     }
     falls.retain(|fall| fall.is_collapse(case));
@@ -71,22 +70,23 @@ fn collapsed_in(case: &Case, group: &Group) -> Option<Vec<Fall>> {
 fn of_peer_groups(case: &Case, is_open: &impl Fn(Flow) -> bool) -> Option<Finding> {
     let groups = case.report.groups.iter().filter(|group| group.purpose == Purpose::PeerFlows);
     let groups = groups.filter(|group| group.flows.iter().all(|member| is_open(member.flow)));
-    let bad = groups
-        .filter_map(|group| Some((group, collapsed_in(case, group).filter(|falls| !falls.is_empty())?)))
-        .collect_vec();
+    let judged = groups.filter_map(|group| Some((group, collapsed_in(case, group)?)));
+    let (sound, bad): (Vec<_>, Vec<_>) = judged.partition(|(_, falls)| falls.is_empty());
     let falls = bad.iter().flat_map(|(group, falls)| falls.iter().map(move |fall| (*group, fall)));
-    let (group, worst) = falls.clone().min_by(|a, b| a.1.kept().total_cmp(&b.1.kept()))?;
+    let (group, worst) = falls.min_by(|a, b| a.1.kept().total_cmp(&b.1.kept()))?;
 
     let touched = |falls: &[Fall]| falls.iter().flat_map(|fall| fall.flow.route.gpus()).collect_vec();
     let involved = bad.iter().flat_map(|(_, falls)| touched(falls)).sorted_unstable().dedup().collect_vec();
     let in_every_group = |gpu: &GpuIndex| bad.iter().all(|(_, falls)| touched(falls).contains(gpu));
-    let pairs = falls.filter_map(|(_, fall)| fall.flow.route.as_peer()).map(|(a, b)| (a.min(b), a.max(b)));
-    let (part, gpus) =
-        match (&blame::culprits(pairs)[..], &involved.iter().copied().filter(in_every_group).collect_vec()[..]) {
-            ([only], _) => (only.part, only.gpus()),
-            (_, &[gpu]) => (Part::PeerLinks(gpu), vec![gpu]),
-            _ => (Part::Node, involved),
-        };
+    let ran_well =
+        |gpu: &GpuIndex| sound.iter().flat_map(|(group, _)| &group.flows).any(|it| it.flow.route.touches(*gpu));
+    let suspects = involved.iter().copied().filter(in_every_group).collect_vec();
+    let uncleared = suspects.iter().copied().filter(|gpu| !ran_well(gpu)).collect_vec();
+    let (part, gpus) = match (&suspects[..], &uncleared[..]) {
+        (&[gpu], _) | (_, &[gpu]) => (Part::PeerLinks(gpu), vec![gpu]),
+        (&[a, b], _) => (Part::Pair(a, b), suspects),
+        _ => (Part::Node, involved),
+    };
     let others = group.flows.iter().filter(|other| other.flow != worst.flow).take(4).map(|it| it.flow.route).join(", ");
     let (cause, advice) = setup::redirection(case, &gpus).unwrap_or((
         "A PCIe switch or root complex that cannot forward these peer flows at once.",
