@@ -1,7 +1,16 @@
 //! Pictures of a node. Each is drawn from one [`Scene`], so that they never disagree.
 
+mod diagram;
+mod dot;
+pub mod html;
 mod scene;
+mod sheet;
+mod svg;
 mod tree;
 
-pub use scene::Scene;
+pub use diagram::Highlight;
+pub use dot::dot;
+pub use scene::{Scene, counted};
+pub use sheet::{csv_heading, csv_rows};
+pub use svg::svg;
 pub use tree::tree;

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use lanemap_model::graph::{NodeIndex, Standing, Vertex};
+use lanemap_model::health::Rule;
 use lanemap_model::{Gpu, GpuState, Nic, NodeMap, NumaNode};
 use petgraph::visit::EdgeRef;
 
@@ -32,6 +33,8 @@ pub struct Item {
     /// The message of the finding against it.
     pub trouble: Option<String>,
     pub inferred: bool,
+    /// A finding says that its NVLinks or xGMI links are down.
+    pub lacks_links: bool,
     /// Towards the CPU.
     pub lane: Option<Lane>,
     pub children: Vec<Item>,
@@ -111,6 +114,7 @@ impl<'a> Builder<'a> {
             health: Health::of(finding, false),
             trouble: finding.map(|finding| finding.message.clone()),
             inferred: false,
+            lacks_links: finding.is_some_and(|finding| finding.rule == Rule::LinksDown),
             lane: uplink_edge(graph, at).map(|edge| Lane::new(self.map, self.marks, edge)),
             children: Vec::new(),
         };
@@ -120,13 +124,14 @@ impl<'a> Builder<'a> {
             }
             Vertex::Host => (item.kind, item.details) = (Kind::Memory, vec!["NUMA node unknown".to_owned()]),
             Vertex::Switch(id) => item.details.extend(machine.switches[usize::from(id)].pci.map(|pci| pci.to_string())),
-            Vertex::InferredSwitch(_) => (item.names, item.inferred) = (vec!["shared link".to_owned()], true),
+            Vertex::InferredSwitch(_) => (item.names, item.inferred) = (vec!["shared".to_owned()], true),
             Vertex::Gpu(index) => describe_gpu(&mut item, &machine.gpus[usize::from(index)]),
             Vertex::Nic(place) => describe_nic(&mut item, &machine.nics[place]),
             Vertex::Fabric => {
                 let mut ports = graph.links().edges_directed(at, petgraph::Incoming);
                 (item.kind, item.inferred) = (Kind::Fabric, ports.all(|it| it.weight().standing == Standing::Inferred));
-                item.details.extend(machine.nvswitches.filter(|it| *it > 0).map(|count| counted(count, "NVSwitch")));
+                item.details
+                    .extend(machine.nvswitches.filter(|it| *it > 0).map(|count| counted(count.into(), "NVSwitch")));
             }
         }
         item

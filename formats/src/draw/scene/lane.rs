@@ -56,6 +56,8 @@ pub struct Lane {
     pub edge: EdgeIndex,
     /// Such as "Gen5 x16" or "18 NVLinks".
     pub kind: String,
+    /// Of the links in a bundle.
+    pub count: Option<u16>,
     pub rate: Rate,
     pub standing: Standing,
     pub health: Health,
@@ -76,13 +78,14 @@ impl Lane {
                 known.map_or("PCIe".to_owned(), |pcie| pcie.to_string())
             }
             (Medium::Interconnect | Medium::Internal, _) => "socket link".to_owned(),
-            (medium, Some(count)) => counted(count, medium.name()),
+            (medium, Some(count)) => counted(count.into(), medium.name()),
             (medium, None) => medium.name().to_owned(),
         };
         let rate = Rate::of(link);
         Self {
             edge,
             kind,
+            count: link.count,
             rate,
             standing: link.standing,
             health: Health::of(finding, matches!(rate, Rate::Seen { .. })),

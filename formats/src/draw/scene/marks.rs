@@ -18,12 +18,12 @@ pub enum Health {
 }
 
 impl Health {
-    pub(super) fn of(finding: Option<&Finding>, was_tested: bool) -> Self {
+    pub fn of(finding: Option<&Finding>, was_tested: bool) -> Self {
         match finding.map(|finding| finding.severity) {
             Some(Severity::Fail) => Self::Fail,
-            Some(_) => Self::Warn,
-            None if was_tested => Self::Sound,
-            None => Self::Untested,
+            Some(Severity::Warn) => Self::Warn,
+            _ if was_tested => Self::Sound,
+            _ => Self::Untested,
         }
     }
 

@@ -3,15 +3,18 @@
 mod items;
 mod lane;
 mod marks;
+mod words;
 
 pub(super) use items::{Item, Kind};
 use itertools::Itertools;
 pub(super) use lane::{Lane, Rate};
-use lanemap_model::graph::{Medium, NodeIndex, Vertex};
+use lanemap_model::graph::{EdgeIndex, Medium, NodeIndex, Vertex};
 use lanemap_model::health::Verdict;
 use lanemap_model::{NodeMap, Origin};
 pub(super) use marks::Health;
 use marks::Marks;
+pub(super) use words::clip;
+pub use words::counted;
 
 /// A socket with its NUMA nodes, or one root whose socket is unknown.
 pub(super) struct Socket {
@@ -70,6 +73,28 @@ impl<'a> Scene<'a> {
         self.map.graph.links()[at]
     }
 
+    /// Such as `switch0-numa0`.
+    pub(super) fn link_name(&self, edge: EdgeIndex) -> String {
+        let ends = self.map.graph.links().edge_endpoints(edge);
+        ends.map(|(from, to)| format!("{}-{}", self.vertex(from), self.vertex(to))).unwrap_or_default()
+    }
+
+    /// Parents before their children.
+    pub(super) fn items(&self) -> Vec<&Item> {
+        let mut items: Vec<&Item> = self.sockets.iter().flat_map(|socket| &socket.roots).chain(&self.fabric).collect();
+        let mut next = 0;
+        while let Some(item) = items.get(next) {
+            items.extend(&item.children);
+            next += 1;
+        }
+        items
+    }
+
+    pub(super) fn lanes(&self) -> Vec<&Lane> {
+        let spans = self.interconnects.iter().chain(&self.peers).map(|span| &span.lane);
+        self.items().into_iter().flat_map(|item| &item.lane).chain(spans).collect()
+    }
+
     /// What a rate rests on, in a word.
     pub(super) fn basis(&self, rate: Rate) -> &str {
         match rate {
@@ -78,23 +103,4 @@ impl<'a> Scene<'a> {
             Rate::Unknown => "no rate",
         }
     }
-}
-
-/// Such as "1 NVLink" and "18 NVLinks".
-pub(super) fn counted(count: impl Into<u64>, noun: &str) -> String {
-    match (count.into(), noun.ends_with("ch")) {
-        (1, _) => format!("1 {noun}"),
-        (count, true) => format!("{count} {noun}es"),
-        (count, false) => format!("{count} {noun}s"),
-    }
-}
-
-/// Cuts text to a number of columns, with an ellipsis.
-pub(super) fn clip(text: &str, columns: usize) -> String {
-    let width = textwrap::core::display_width;
-    if width(text) <= columns {
-        return text.to_owned();
-    }
-    let ends = text.char_indices().map(|(at, _)| at).take_while(|at| width(&text[..*at]) < columns);
-    format!("{}…", text[..ends.last().unwrap_or(0)].trim_end())
 }

@@ -1,0 +1,69 @@
+//! The key under a drawing. It explains only what the drawing holds.
+
+use lanemap_model::Gbps;
+use lanemap_model::graph::Standing;
+use maud::{Markup, html};
+
+use super::Diagram;
+use super::cards::badge;
+use super::lanes::thickness;
+use crate::draw::scene::{Health, Lane, Rate, Scene};
+
+const SWATCH: i32 = 30;
+const ROW: i32 = 24;
+
+struct Entry {
+    health: Health,
+    standing: Standing,
+    gbps: Option<Gbps>,
+    words: String,
+}
+
+pub(super) fn legend(scene: &Scene) -> Diagram {
+    let lanes = scene.lanes();
+    let any = |is_it: &dyn Fn(&Lane) -> bool| lanes.iter().any(|lane| is_it(lane));
+    let has = |health| any(&|lane| lane.health == health) || scene.items().iter().any(|item| item.health == health);
+    let entry = |health, standing, gbps: f64, words: &str| Entry {
+        health,
+        standing,
+        gbps: (gbps > 0.0).then_some(Gbps(gbps)),
+        words: words.to_owned(),
+    };
+    let (plain, usual) = (Standing::Declared, if scene.figures.is_some() { Health::Sound } else { Health::Untested });
+    let sound = format!("{}, no finding", scene.figures.as_deref().unwrap_or_default());
+    let looks = [
+        (has(Health::Sound), entry(Health::Sound, plain, 36.0, &sound)),
+        (has(Health::Warn), entry(Health::Warn, plain, 36.0, "warning")),
+        (has(Health::Fail), entry(Health::Fail, plain, 36.0, "failure")),
+        (any(&|lane| lane.health == Health::Untested), entry(Health::Untested, plain, 36.0, "declared only")),
+        (any(&|lane| lane.standing == Standing::Inferred), entry(usual, Standing::Inferred, 36.0, "inferred")),
+        (any(&|lane| lane.standing == Standing::Overruled), entry(usual, Standing::Overruled, 0.0, "unused")),
+    ];
+    let looks: Vec<Entry> = looks.into_iter().filter(|(is_used, _)| *is_used).map(|(_, entry)| entry).collect();
+    let scale = [4.0, 25.0, 100.0].map(|gbps| entry(usual, plain, gbps, &format!("{gbps}")));
+    let is_bound = any(&|lane| matches!(lane.rate, Rate::Seen { at_least: true, .. }));
+    let ((first, width), (second, end)) = (row(&looks, 0), row(&scale, ROW));
+    let markup = html! {
+        (first) (second)
+        text.small x=(end - 8) y=(ROW + 4) {
+            "GB/s one way, in the slower direction" @if is_bound { "; ≥ where no probe filled the link" }
+        }
+    };
+    Diagram { markup, width, height: ROW + 10 }
+}
+
+/// With its width.
+fn row(entries: &[Entry], y: i32) -> (Markup, i32) {
+    let (mut x, mut drawn) = (0, Vec::new());
+    for Entry { health, standing, gbps, words } in entries {
+        drawn.push(html! {
+            g class={ "lane " (health.class()) " " (standing) } {
+                path.line d=(format!("M{x} {y}h{SWATCH}")) stroke-width=(thickness(*gbps)) {}
+                (badge(*health, x + SWATCH / 2, y))
+                text.small x=(x + SWATCH + 6) y=(y + 4) { (words) }
+            }
+        });
+        x += SWATCH + 6 * words.len() as i32 + 20;
+    }
+    (html! { @for entry in drawn { (entry) } }, x)
+}

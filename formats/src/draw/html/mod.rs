@@ -1,0 +1,116 @@
+//! The parts of a node's page, which the dashboard and `export html` share.
+
+mod curves;
+mod heatmaps;
+
+use lanemap_model::health::{Finding, Severity};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::diagram::{self, Highlight};
+use super::scene::Scene;
+
+/// In this order.
+pub const STYLES: [&str; 2] = [diagram::STYLE, include_str!("page.css")];
+
+/// One file that needs nothing else, and may load nothing else.
+pub fn file(scenes: &[Scene]) -> String {
+    let title = if let [only] = scenes { only.map.report.name.to_string() } else { format!("{} nodes", scenes.len()) };
+    let head = html! {
+        meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+        style { @for style in STYLES { (PreEscaped(style)) } }
+    };
+    let body = html! {
+        main {
+            @for scene in scenes {
+                article { (heading(scene)) (findings(scene)) (drawing(scene, &Highlight::default())) (figures(scene)) }
+            }
+        }
+    };
+    document(&title, head, body).into_string() + "\n"
+}
+
+pub fn document(title: &str, head: Markup, body: Markup) -> Markup {
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · Lanemap" }
+                (head)
+            }
+            body { (body) }
+        }
+    }
+}
+
+/// A status or a severity. The style sheet gives each word a shape of its own as well as a colour.
+pub fn pill(word: &str) -> Markup {
+    html! { span class={ "pill " (word) } { (word) } }
+}
+
+pub fn heading(scene: &Scene) -> Markup {
+    let report = &scene.map.report;
+    html! {
+        header.heading {
+            h1 { (report.name) } (pill(scene.verdict.status.into()))
+            span.origin.simulated[report.has_simulated_figures()] { (scene.provenance()) }
+            p.quiet {
+                (scene.summary())
+                @for (key, value) in &report.labels { " " bdi.label { (key) "=" (value) } }
+            }
+        }
+    }
+}
+
+pub fn findings(scene: &Scene) -> Markup {
+    html! {
+        section.findings aria-label="Findings" {
+            @for it in &scene.verdict.findings { (finding(it)) }
+        }
+    }
+}
+
+fn finding(finding: &Finding) -> Markup {
+    let held = (finding.severity == Severity::Fail && finding.confirmed).then_some("A later probe found it again.");
+    html! {
+        div class={ "finding " (finding.severity) } {
+            (pill(finding.severity.into()))
+            div {
+                p { strong { (finding.message) } }
+                @if !finding.cause.is_empty() { p { span.quiet { "Cause: " } (finding.cause) } }
+                @if !finding.advice.is_empty() { p { span.quiet { "Next: " } (finding.advice) } }
+                @if let Some(held) = held { p.quiet { (held) } }
+            }
+        }
+    }
+}
+
+/// A box that scrolls sideways on a narrow screen, by keyboard too.
+pub fn scroller(label: &str, contents: Markup) -> Markup {
+    html! { div.scroller tabindex="0" role="group" aria-label=(label) { (contents) } }
+}
+
+pub fn drawing(scene: &Scene, highlight: &Highlight) -> Markup {
+    let diagram::Diagram { markup, width, height } = diagram::diagram(scene, highlight);
+    let (width, height) = (width + 4, height + 4);
+    let picture = html! {
+        svg.drawing width=(width) height=(height) viewBox=(format!("-2 -2 {width} {height}"))
+            role="img" aria-label=(scene.caption()) { (markup) }
+    };
+    html! { section.panel { (scroller("Map", picture)) } }
+}
+
+/// Heatmaps, sweep curves, and what is not known.
+pub fn figures(scene: &Scene) -> Markup {
+    let disagreements = scene.map.inferred.disagreements.iter().map(ToString::to_string);
+    let untested = scene.verdict.untested.iter().map(|what| format!("Not tested: {what}"));
+    let notes: Vec<String> = disagreements.chain(scene.map.report.notes.iter().cloned()).chain(untested).collect();
+    html! {
+        section { (heatmaps::all(scene)) }
+        section { (curves::all(scene)) }
+        section {
+            @if !notes.is_empty() { h2 { "Notes" } ul.notes { @for note in notes { li { (note) } } } }
+        }
+    }
+}
