@@ -22,6 +22,7 @@ pub async fn all(context: &Arc<Context>) -> Result<axum::Router, Error> {
     };
     let queries = (services.grpc().into_axum_router())
         .merge(json::routes(&services))
+        .merge(crate::dashboard::routes(&context.ledger.fleet, &services))
         .merge(schedulers::extender::routes(&services.schedulers))
         .route_layer(from_fn_with_state(context.clone(), attend));
     let routes = tonic::service::Routes::from(queries)
@@ -57,5 +58,5 @@ async fn not_found(request: Request) -> Response {
     if is_grpc(&request) {
         return refuse(true, Status::unimplemented("this coordinator has no such service"));
     }
-    refuse(false, Status::not_found("there is no such page; queries are under /v1, such as /v1/nodes"))
+    refuse(false, Status::not_found("there is no such page; the dashboard is at / and queries are under /v1, such as /v1/nodes"))
 }

@@ -1,0 +1,73 @@
+//! One node's page.
+
+use axum::extract::{Path, Query, State};
+use axum::response::Response;
+use lanemap_formats::draw::{Scene, html as parts};
+use lanemap_model::Timestamp;
+use lanemap_proto::v1::fleet_server::Fleet as _;
+use lanemap_proto::v1::{HistoryRequest, ListNodesRequest, NodeSummary};
+use maud::{Markup, html};
+use tonic::Request;
+
+use super::frame::{self, Refused, Tab, ago};
+use super::placement::{self, Job};
+use super::{Shared, history};
+
+pub async fn page(
+    State(dashboard): Shared,
+    Path(name): Path<String>,
+    Query(job): Query<Job>,
+) -> Result<Response, Refused> {
+    let service = &dashboard.services.fleet;
+    let past = service.history(Request::new(HistoryRequest { node: name.clone(), limit: 0 })).await;
+    let listed = service.list_nodes(Request::new(ListNodesRequest { nodes: vec![name.clone()] })).await?.into_inner();
+    let job = Job { nodes: name.clone(), ..job };
+    let placed = job.place(&dashboard).await;
+    let highlight = placed.iter().flatten().next().map(|it| placement::highlight(it, &name)).unwrap_or_default();
+
+    let (view, now) = (dashboard.fleet.view(), dashboard.fleet.now());
+    let node = view.find(&name)?;
+    let verdict = view.verdict(node, &dashboard.fleet.settings.thresholds);
+    let scene = Scene::new(&node.map, &verdict);
+    let contents = html! {
+        (parts::heading(&scene))
+        section { @for summary in &listed.nodes { (agent(summary, now)) } }
+        (parts::findings(&scene))
+        section.panel #placement aria-label="Placement" {
+            (job.form(&format!("/nodes/{name}#placement"), false))
+            div { @if let Some(placed) = &placed { (placement::answer(placed)) } }
+        }
+        (parts::drawing(&scene, &highlight))
+        (parts::figures(&scene))
+        section {
+            h2 { "History" }
+            @match past {
+                Ok(past) => (history::draw(&past.get_ref().reports, now)),
+                Err(refusal) => p.quiet { "It cannot be read just now: " (refusal.message()) },
+            }
+        }
+    };
+    Ok(frame::page(&name, Tab::None, contents))
+}
+
+fn agent(node: &NodeSummary, now: Timestamp) -> Markup {
+    html! {
+        p.quiet {
+            @if let Some(at) = node.reported_at { "Reported " (ago(Timestamp(at), now)) ". " }
+            @if node.busy_gpus > 0 { (node.busy_gpus) " of " (node.gpus) " GPUs busy. " }
+            @if let Some(reason) = &node.paused { "Probing is paused: " (reason) ". " }
+            @if let Some(reason) = &node.waiting { "A probe is waiting: " (reason) ". " }
+            @else if node.probe_order.is_some() { "A probe is ordered. " }
+        }
+        @if node.stale {
+            div.finding.warn {
+                (parts::pill("stale"))
+                p {
+                    strong { "Its agent has gone silent, so no job is placed here. " }
+                    @if let Some(at) = node.seen_at { "It was last heard " (ago(Timestamp(at), now)) "." }
+                }
+            }
+        }
+        @if let Some(conflict) = &node.conflict { div.finding.warn { (parts::pill("warn")) p { strong { (conflict) } } } }
+    }
+}
