@@ -47,7 +47,8 @@ impl From<Status> for Refused {
 
 impl IntoResponse for Refused {
     fn into_response(self) -> Response {
-        let contents = html! { h1 { "Nothing to show" } p { (self.0.message()) } p { a href="/" { "Back to the fleet" } } };
+        let contents =
+            html! { h1 { "Nothing to show" } p { (self.0.message()) } p { a href="/" { "Back to the fleet" } } };
         let (head, _) = Refusal(self.0).into_response().into_parts();
         (head.status, head.extensions, page("Nothing to show", Tab::None, contents)).into_response()
     }
@@ -56,7 +57,8 @@ impl IntoResponse for Refused {
 /// No finer than a minute, so that a page changes only when something has happened.
 pub fn ago(then: Timestamp, now: Timestamp) -> Markup {
     let since = now.since(then);
-    let units = [(Duration::from_hours(24), "day"), (Duration::from_hours(1), "hour"), (Duration::from_mins(1), "minute")];
+    let units =
+        [(Duration::from_hours(24), "day"), (Duration::from_hours(1), "hour"), (Duration::from_mins(1), "minute")];
     let largest = units.into_iter().find(|(unit, _)| since >= *unit);
     let words = largest.map(|(unit, name)| counted(since.div_duration_f64(unit) as usize, name) + " ago");
     html! { time datetime=(then) title=(then) { (words.as_deref().unwrap_or("just now")) } }

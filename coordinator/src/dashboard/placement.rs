@@ -109,7 +109,9 @@ pub fn highlight(placed: &PlaceResponse, node: &str) -> Highlight {
 pub fn answer(placed: &Placed) -> Markup {
     let placed = match placed {
         Ok(placed) => placed,
-        Err(refusal) => return html! { div.finding.warn role="alert" { (parts::pill("warn")) p { (refusal.message()) } } },
+        Err(refusal) => {
+            return html! { div.finding.warn role="alert" { (parts::pill("warn")) p { (refusal.message()) } } };
+        }
     };
     let nodes = placed.ranks.iter().map(|rank| &rank.node).unique().collect_vec();
     html! {

@@ -30,7 +30,8 @@ pub fn dot(scenes: &[Scene]) -> String {
         }
         text += "  }\n";
     }
-    text + "}\n"
+    // Graphviz copies labels into its SVG as they are.
+    super::svg::fit_for_xml(&text) + "}\n"
 }
 
 /// Node names hold nothing that needs escaping.

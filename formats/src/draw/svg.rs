@@ -28,8 +28,12 @@ pub fn svg(scene: &Scene) -> String {
             g transform=(format!("translate({MARGIN} {})", HEADER + drawing.height)) { (findings) }
         }
     };
-    // Reports hold no control characters, which leaves these two that XML forbids.
-    file.into_string().replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}") + "\n"
+    fit_for_xml(&file.into_string()) + "\n"
+}
+
+/// Reports hold no control characters, which leaves these two that XML forbids.
+pub(super) fn fit_for_xml(text: &str) -> String {
+    text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
 fn header(scene: &Scene, width: i32) -> Markup {
