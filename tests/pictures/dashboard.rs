@@ -108,7 +108,7 @@ fn no_page_is_wider_than_a_phone() {
     let (sandbox, browser) = (Sandbox::default(), Browser::start());
     let coordinator = Coordinator::start(&sandbox, "--stale-after 1h");
     let name = "a-long-name.".repeat(8) + "example";
-    report(&coordinator, &name, "nvswitch-8 --level full --fault gpu1:narrow");
+    report(&coordinator, &name, "nvswitch-8 --fault gpu1:narrow");
     browser.resize(360, 700);
     for path in ["/", &format!("/nodes/{name}?count=2"), "/place?count=2"] {
         browser.open(&format!("{}{path}", coordinator.url));

@@ -35,22 +35,23 @@ struct Selection {
 
 impl Args {
     pub fn svg(self) -> Result {
-        let selection = self.select()?;
-        if let [first, _, ..] = &selection.names[..] {
-            let count = selection.names.len();
-            return Err(Failure::usage(format!("an SVG shows one node, not {count}: choose it, as in --node {first}")));
-        }
-        selection.draw(|scenes| scenes.iter().map(draw::svg).collect())
+        self.export(async |selection| {
+            if let [first, _, ..] = &selection.names[..] {
+                let count = selection.names.len();
+                let advice = format!("choose it, as in --node {first}");
+                return Err(Failure::usage(format!("an SVG shows one node, not {count}: {advice}")));
+            }
+            selection.draw(|scenes| scenes.iter().map(draw::svg).collect()).await
+        })
     }
 
     pub fn draw(self, paint: fn(&[Scene]) -> String) -> Result {
-        self.select()?.draw(paint)
+        self.export(async |selection| selection.draw(paint).await)
     }
 
     pub fn csv(self) -> Result {
-        let selection = self.select()?;
-        output::print(&draw::csv_heading().map_err(Failure::unavailable)?)?;
-        block_on(async {
+        self.export(async |selection| {
+            output::print(&draw::csv_heading().map_err(Failure::unavailable)?)?;
             for names in selection.names.chunks(BATCH) {
                 for map in selection.maps(names).await? {
                     output::print(&draw::csv_rows(&map).map_err(Failure::unavailable)?)?;
@@ -60,19 +61,22 @@ impl Args {
         })
     }
 
-    fn select(&self) -> Result<Selection> {
+    /// All in one runtime, which a remote connection does not outlive.
+    fn export(self, write: impl AsyncFnOnce(Selection) -> Result) -> Result {
         if self.source.is_fleet() && self.thresholds.thresholds.is_some() {
             return Err(Failure::usage("a coordinator judges by its own thresholds: give it --thresholds instead"));
         }
         let thresholds = self.thresholds.load()?;
         let connection = self.source.connect_judging(Need::Recent, thresholds.clone())?;
         unless_interrupted()?;
-        let request = ListNodesRequest { nodes: self.source.nodes() };
-        let nodes = block_on(async { Ok(connection.fleet().list_nodes(request).await?.into_inner().nodes) })?;
-        if nodes.is_empty() {
-            return Err(Failure::unmet("there is nothing to export: no such node has reported yet"));
-        }
-        Ok(Selection { connection, names: nodes.into_iter().map(|node| node.name).collect(), thresholds })
+        block_on(async {
+            let request = ListNodesRequest { nodes: self.source.nodes() };
+            let nodes = connection.fleet().list_nodes(request).await?.into_inner().nodes;
+            if nodes.is_empty() {
+                return Err(Failure::unmet("there is nothing to export: no such node has reported yet"));
+            }
+            write(Selection { connection, names: nodes.into_iter().map(|node| node.name).collect(), thresholds }).await
+        })
     }
 }
 
@@ -82,15 +86,14 @@ impl Selection {
         Ok(reports.into_iter().map(|report| NodeMap::new(report, &self.thresholds)).collect())
     }
 
-    fn draw(&self, paint: fn(&[Scene]) -> String) -> Result {
+    async fn draw(&self, paint: fn(&[Scene]) -> String) -> Result {
         if self.names.len() > MOST_DRAWN {
             let count = self.names.len();
             return Err(Failure::usage(format!("one file holds {MOST_DRAWN} nodes, not {count}: choose with --node")));
         }
-        let (maps, checked) = block_on(async {
-            let request = CheckRequest { nodes: self.names.clone(), details: true, ..CheckRequest::default() };
-            Ok((self.maps(&self.names).await?, self.connection.fleet().check(request).await?.into_inner()))
-        })?;
+        let maps = self.maps(&self.names).await?;
+        let request = CheckRequest { nodes: self.names.clone(), details: true, ..CheckRequest::default() };
+        let checked = self.connection.fleet().check(request).await?.into_inner();
         let verdicts: Vec<Verdict> = maps.iter().map(|map| verdict_of(&map.report, &checked)).collect::<Result<_>>()?;
         let scenes: Vec<Scene> = maps.iter().zip(&verdicts).map(|(map, verdict)| Scene::new(map, verdict)).collect();
         output::print(&paint(&scenes))

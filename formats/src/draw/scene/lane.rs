@@ -5,7 +5,7 @@ use lanemap_model::graph::{EdgeIndex, Link, Medium, Standing, Vertex, Way};
 use lanemap_model::{Gbps, Machine, NodeMap, Pcie, PcieLink};
 
 use super::counted;
-use super::marks::{Health, Marks};
+use super::marks::{Health, Marks, joins_peers};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Rate {
@@ -78,6 +78,8 @@ impl Lane {
                 known.map_or("PCIe".to_owned(), |pcie| pcie.to_string())
             }
             (Medium::Interconnect | Medium::Internal, _) => "socket link".to_owned(),
+            // Rates show that such a link is there, but not what it is.
+            _ if link.standing == Standing::Inferred && joins_peers(&map.graph, edge) => "fast peer link".to_owned(),
             (medium, Some(count)) => counted(count.into(), medium.name()),
             (medium, None) => medium.name().to_owned(),
         };

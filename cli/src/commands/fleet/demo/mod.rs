@@ -66,7 +66,7 @@ fn tour(url: &str, nodes: u32) -> String {
     let worn = machines::name(machines::WORN);
     let gpus = if nodes >= 8 { 32 } else { 4 };
     format!(
-        "\nAll have reported, and a few have faults. In another terminal:\n\n    \
+        "\nAll have reported, and a few have faults. Open the dashboard at {url}\nor, in another terminal:\n\n    \
          export LANEMAP_COORDINATOR={url}\n    \
          lanemap nodes\n    \
          lanemap check\n    \
