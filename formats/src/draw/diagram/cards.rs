@@ -82,7 +82,7 @@ impl Painter<'_> {
                     Kind::Memory => (memory(item, rect)),
                     Kind::Switch | Kind::Fabric => (junction(item, rect)),
                 }
-                @if let Some(rank) = rank { (tag(&format!("rank {rank}"), rect.right() - 34, rect.y + 13)) }
+                @if let Some(rank) = rank { (tag(&format!("rank {rank}"), rect.right() - 34, rect.y + 15)) }
                 (badge(item.health, rect.right() - 15, rect.middle()))
             }
         }
@@ -95,7 +95,7 @@ fn gpu(item: &Item, rect: Rect) -> Markup {
     let beside = item.note.as_ref().or(item.details.get(1));
     let room_below = room - item.health.symbol().map_or(0, |_| 16);
     html! {
-        text x=(x) y=(rect.y + 17) {
+        text x=(x) y=(rect.y + 19) {
             tspan.name { (name) } " "
             @if let Some(beside) = beside {
                 tspan.small.note[item.note.is_some()] dx="3" {
@@ -104,7 +104,7 @@ fn gpu(item: &Item, rect: Rect) -> Markup {
             }
         }
         @if let Some(model) = item.details.first() {
-            text.detail x=(x) y=(rect.y + 33) { (fitted(model, room_below, SMALL_CHARACTER + 4)) }
+            text.detail x=(x) y=(rect.y + 35) { (fitted(model, room_below, SMALL_CHARACTER + 4)) }
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::draw::scene::{Health, Lane, Rate};
 
 /// The same on every machine, so that two drawings can be compared. A linear scale would lose PCIe beside NVLink.
 pub fn thickness(gbps: Option<Gbps>) -> f64 {
-    gbps.map_or(1.5, |gbps| (gbps.0.sqrt().clamp(1.5, 22.0) * 10.0).round() / 10.0)
+    gbps.map_or(2.0, |gbps| (gbps.0.sqrt().clamp(1.5, 22.0) * 10.0).round() / 10.0)
 }
 
 /// The line that a link follows, and where its words go.

@@ -8,7 +8,7 @@ use lanemap_model::graph::NodeIndex;
 use crate::draw::scene::{Item, Kind, Scene};
 
 pub const LANE: i32 = 128;
-pub const GPU_ROW: i32 = 46;
+pub const GPU_ROW: i32 = 50;
 const NIC_ROW: i32 = 26;
 const MEMORY_ROW: i32 = 46;
 /// Between boxes in neighbouring rows.

@@ -84,7 +84,7 @@ pub(super) fn diagram(scene: &Scene, highlight: &Highlight) -> Diagram {
             }
             @for placed in &layout.boxes {
                 @if let Some(lane) = &placed.item.lane {
-                    @let is_roomy = placed.rect.height > GPU_ROW * 3 / 4;
+                    @let is_roomy = placed.rect.height > GPU_ROW * 4 / 5;
                     (painter.lane(lane, Course::across(placed.lane_start, placed.rect.x, placed.rect.middle(), is_roomy)))
                 }
             }

@@ -8,7 +8,7 @@ use super::heatmaps::{Subject, engine_words};
 use super::scroller;
 use crate::draw::scene::Scene;
 
-const WIDTH: f64 = 440.0;
+const WIDTH: f64 = 358.0;
 const HEIGHT: f64 = 210.0;
 const LEFT: f64 = 42.0;
 const RIGHT: f64 = WIDTH - 22.0;
@@ -76,7 +76,7 @@ impl Axes {
 
     fn draw(&self) -> Markup {
         let (least, most) = self.powers;
-        let sizes = (least..=most.min(63)).step_by((most - least).div_ceil(6) as usize).map(|power| Bytes(1 << power));
+        let sizes = (least..=most.min(63)).step_by((most - least).div_ceil(5) as usize).map(|power| Bytes(1 << power));
         html! {
             text.small.ending x=(LEFT - 6.0) y="10" { "GB/s" }
             @for gbps in (0..=self.steps).map(|steps| Gbps(f64::from(steps) * self.step).rounded()) {
@@ -103,7 +103,8 @@ fn chart(title: &str, sweeps: &[&Sweep]) -> Markup {
                 }
             }
             @if let Some((flow, peak)) = laggard {
-                text.rate.ending x=(RIGHT) y=(axes.y(peak)) dy="-7" { "slowest: " (flow.route) ", " (peak) }
+                path.curve.laggard d=(format!("M{} 7h22", LEFT + 20.0)) {}
+                text.rate x=(LEFT + 48.0) y="11" { "slowest: " (flow.route) ", " (peak) }
             }
         }
     }

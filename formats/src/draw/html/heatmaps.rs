@@ -81,11 +81,12 @@ pub fn all(scene: &Scene) -> Markup {
     let kind = |it: &&Transfer| (Subject::of(it.flow), it.load, it.flow.engine);
     let kinds = report.transfers.iter().into_group_map_by(kind).into_iter().sorted_by_key(|(kind, _)| *kind);
     let says_something = |it: &&Transfer| it.figure.gap().is_none_or(Gap::is_failure);
-    let (mut first, mut rest, mut shown) = (Vec::new(), Vec::new(), BTreeSet::new());
+    let (mut host, mut peer, mut rest, mut shown) = (Vec::new(), Vec::new(), Vec::new(), BTreeSet::new());
     for ((subject, load, engine), transfers) in kinds.filter(|(_, transfers)| transfers.iter().any(says_something)) {
         let has_peers = shown.contains(&Subject::PeerWrite);
         let is_usual = subject <= Subject::PeerWrite || (subject <= Subject::Staged && !has_peers);
-        let list = if is_usual && shown.insert(subject) { &mut first } else { &mut rest };
+        let usual = if subject < Subject::PeerWrite { &mut host } else { &mut peer };
+        let list = if is_usual && shown.insert(subject) { usual } else { &mut rest };
         list.push(rates(subject, load, engine, &transfers));
     }
     if !report.latencies.is_empty() {
@@ -93,14 +94,17 @@ pub fn all(scene: &Scene) -> Markup {
     }
     let cells: usize = rest.iter().map(|table| table.cells.len()).sum();
     html! {
-        @if !first.is_empty() || !rest.is_empty() {
+        @if !shown.is_empty() || !rest.is_empty() {
             h2 { "Bandwidth" }
             p.quiet { "One-way GB/s at the best sample. A stronger shade is a larger figure; ✗ marks a copy that failed." }
-            div.figures { @for table in &first { (table.draw()) } }
+            div.figures {
+                @if !host.is_empty() { div { @for table in &host { (table.draw()) } } }
+                @for table in &peer { (table.draw()) }
+            }
             @if cells > MOST_FURTHER_CELLS {
                 p.quiet { (rest.len()) " more tables are too large to show; " code { "lanemap export csv" } " has them." }
             } @else if !rest.is_empty() {
-                details id={ "more-" (report.name) } open[first.is_empty()] {
+                details id={ "more-" (report.name) } open[shown.is_empty()] {
                     summary { "Other engines, loads and latency (" (rest.len()) ")" }
                     div.figures { @for table in &rest { (table.draw()) } }
                 }

@@ -75,9 +75,11 @@ impl Lane {
         let kind = match (link.medium, link.count) {
             (Medium::Pcie, _) => {
                 let known = pcie.map(PcieLink::working).filter(|pcie| *pcie != Pcie::default());
-                known.map_or("PCIe".to_owned(), |pcie| pcie.to_string())
+                // The graph takes a link of which nothing is declared for PCIe, which it may not be.
+                let otherwise = if link.nominal.is_some() { "PCIe" } else { "host link" };
+                known.map_or(otherwise.to_owned(), |pcie| pcie.to_string())
             }
-            (Medium::Interconnect | Medium::Internal, _) => "socket link".to_owned(),
+            (Medium::Interconnect | Medium::Internal, _) => "interconnect".to_owned(),
             // Rates show that such a link is there, but not what it is.
             _ if link.standing == Standing::Inferred && joins_peers(&map.graph, edge) => "fast peer link".to_owned(),
             (medium, Some(count)) => counted(count.into(), medium.name()),
