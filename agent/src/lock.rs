@@ -5,9 +5,9 @@ use std::io;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 
-/// `LANEMAP_LOCK_DIR`, else the system's folder for locks if this user may write there, else `/tmp`.
+/// `LANEMAP_LOCK_DIR`, else the system's folder for locks if every user may write there, else `/tmp`.
 pub fn folder() -> PathBuf {
-    let is_open = |path: &&str| rustix::fs::access(*path, rustix::fs::Access::WRITE_OK).is_ok();
+    let is_open = |path: &&str| std::fs::metadata(path).is_ok_and(|folder| folder.permissions().mode() & 0o002 != 0);
     let shared = || ["/run/lock"].into_iter().find(is_open).unwrap_or("/tmp").into();
     std::env::var_os("LANEMAP_LOCK_DIR").map_or_else(shared, PathBuf::from)
 }

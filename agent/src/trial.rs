@@ -148,8 +148,6 @@ pub struct UnderLoad {
     pub clock_mhz: Option<u32>,
     pub memory_clock_mhz: Option<u32>,
     pub replays: Option<u64>,
-    /// Another process has started using it.
-    pub disturbed: bool,
 }
 
 /// All that probes may ask of a machine.

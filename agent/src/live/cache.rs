@@ -8,9 +8,11 @@ use std::time::{Duration, SystemTime};
 use itertools::Itertools;
 use lanemap_formats::saved::{self, Saved, SavedNode};
 use lanemap_model::merge::merge;
-use lanemap_model::{Bytes, Gpu, GpuState, GpuVitals, Report, Timestamp, Vitals};
+use lanemap_model::{Bytes, Gpu, GpuState, GpuVitals, Report, Timestamp, Vendor, Vitals, limits};
+use rustix::fs::Access;
 
 use super::{Live, discover, visible};
+use crate::bind;
 
 /// The last map, brought up to date with which GPUs are busy and which this process may use, if it still holds.
 pub fn recall(max_age: Duration) -> Option<Report> {
@@ -59,6 +61,10 @@ fn path() -> Option<PathBuf> {
     }
     let devices = std::fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten();
     devices.map(|entry| entry.file_name()).sorted().collect_vec().hash(&mut identity);
+    // A device cgroup or a cpuset makes it another machine, with its own numbering.
+    let may_use = |path: &PathBuf| rustix::fs::access(path, Access::READ_OK | Access::WRITE_OK).is_ok();
+    let files = (0..limits::GPUS).map(|minor| PathBuf::from(format!("/dev/nvidia{minor}")));
+    (files.filter(may_use).collect_vec(), bind::allowed_memory()).hash(&mut identity);
     // Settings for GPU shims and runtimes can change what the driver shows. Those that only select are applied later.
     let is_shim = |name: &str| name.starts_with("GPU_") && name != "GPU_DEVICE_ORDINAL" || name == "HWLOC_XMLFILE";
     let settings = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_shim));
@@ -73,11 +79,16 @@ fn refresh(report: &mut Report, vitals: &Vitals, visible_list: Option<&str>) -> 
     let is_known = |now| machine.gpus.iter().any(|gpu| is_same(gpu, now) && (!now.lost || gpu.state.is_failed()));
     vitals.gpus.iter().all(is_known).then_some(())?;
     let look = |gpu: &Gpu| vitals.gpus.iter().find(|now| is_same(gpu, now));
-    // A device cgroup takes a GPU from NVML's list as well.
-    let is_reachable = |gpu: &Gpu| gpu.minor.is_none() || look(gpu).is_some();
-    let shown = visible_list
-        .map(|list| visible::shown_by(list, machine, is_reachable))
-        .map_or(Some(None), |shown| shown.map(Some))?;
+    // A driver that would not start, or MIG, may have changed since, and looking again costs little.
+    let is_in_doubt =
+        |gpu: &Gpu| gpu.vendor == Vendor::Nvidia && matches!(gpu.state, GpuState::Unsupported | GpuState::Dead);
+    if machine.gpus.iter().any(|gpu| is_in_doubt(gpu) || (gpu.minor.is_some() && look(gpu).is_none())) {
+        return None;
+    }
+    let shown = match visible_list {
+        Some(list) => Some(visible::shown_by(list, machine, |_| true)?),
+        None => None,
+    };
 
     for at in 0..report.machine.gpus.len() {
         let index = report.machine.gpus[at].index;
@@ -89,8 +100,6 @@ fn refresh(report: &mut Report, vitals: &Vitals, visible_list: Option<&str>) -> 
         }
         if gpu.state.is_failed() || gpu.state == GpuState::Unsupported {
             continue;
-        } else if !is_reachable(gpu) {
-            gpu.set_state(GpuState::Hidden, "this process may not open it");
         } else if shown.as_ref().is_some_and(|shown| !shown.contains(&index)) {
             gpu.set_state(GpuState::Hidden, discover::HIDDEN);
         } else if now.is_some_and(|now| now.busy == Some(true)) {
@@ -101,4 +110,36 @@ fn refresh(report: &mut Report, vitals: &Vitals, visible_list: Option<&str>) -> 
         }
     }
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::probe::{self, Level, Options};
+    use crate::sim::Simulation;
+
+    fn states(edit: impl FnOnce(&mut Report, &mut Vitals), visible: Option<&str>) -> Option<String> {
+        let simulation = Simulation::builtin("pcie-4", 0).unwrap();
+        let options = Options { level: Level::Quick, ..Options::default() };
+        let mut report = probe::run(&mut simulation.hardware().unwrap(), &options, &()).unwrap();
+        let mut vitals = simulation.vitals().unwrap();
+        edit(&mut report, &mut vitals);
+        refresh(&mut report, &vitals, visible)?;
+        Some(report.machine.gpus.iter().map(|gpu| gpu.state).join(" "))
+    }
+
+    #[test]
+    fn a_recalled_map_shows_what_is_busy_and_hidden_now() {
+        assert_eq!(states(|_, now| now.gpus[1].busy = Some(true), Some("1,2")).unwrap(), "hidden busy ok hidden");
+        assert_eq!(states(|then, _| then.machine.gpus[0].state = GpuState::Busy, None).unwrap(), "ok ok ok ok");
+    }
+
+    #[test]
+    fn changed_or_unmeasured_hardware_is_measured_again() {
+        assert_eq!(states(|_, now| now.gpus[0].uuid = Some("GPU-new".into()), None), None);
+        assert_eq!(states(|_, now| now.gpus[0].lost = true, None), None);
+        assert_eq!(states(|_, now| drop(now.gpus.pop()), None), None);
+        assert_eq!(states(|then, _| then.machine.gpus[0].state = GpuState::Unsupported, None), None);
+        assert_eq!(states(|then, _| then.transfers.clear(), None), None);
+    }
 }

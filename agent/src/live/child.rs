@@ -3,12 +3,11 @@
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
 use serde::de::DeserializeOwned;
 
 use super::protocol::Request;
@@ -26,6 +25,8 @@ pub enum Lost {
     Silent(Duration),
     #[error("the process that talks to the driver ended: {0}")]
     Broken(String),
+    #[error("the process that talks to the driver was killed, most likely for lack of host memory")]
+    Killed,
     #[error("no longer wanted")]
     Abandoned,
 }
@@ -72,7 +73,7 @@ impl Child {
             match self.socket.read_until(b'\n', &mut line) {
                 Ok(_) if line.ends_with(b"\n") => return serde_json::from_slice(&line).map_err(|error| broken(&error)),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                _ => return Err(broken(&self.reap().recv_timeout(EXIT_PATIENCE).unwrap_or_default())),
+                _ => return Err(self.cause_of_death()),
             }
             if is_unwanted() {
                 return Err(Lost::Abandoned);
@@ -82,17 +83,28 @@ impl Child {
         }
     }
 
-    /// Kills it, and waits a little for it to be gone.
-    pub fn end(mut self) {
-        let _ = self.reap().recv_timeout(EXIT_PATIENCE);
+    /// Its socket closes a moment before it can be waited for.
+    fn cause_of_death(&mut self) -> Lost {
+        match self.reap(false).recv_timeout(EXIT_PATIENCE) {
+            Ok(status) if status.signal() == Some(libc::SIGKILL) => Lost::Killed,
+            Ok(status) => Lost::Broken(status.to_string()),
+            Err(_) => Lost::Broken("it closed its socket".to_owned()),
+        }
     }
 
-    /// Kills it, and leaves the waiting to a thread, since a process stuck in the driver may never end.
-    fn reap(&mut self) -> mpsc::Receiver<String> {
+    /// Kills it, waits a little, and says whether it is gone. A process stuck in the driver may never be.
+    pub fn end(mut self) -> bool {
+        self.reap(true).recv_timeout(EXIT_PATIENCE) != Err(mpsc::RecvTimeoutError::Timeout)
+    }
+
+    /// Leaves the waiting to a thread.
+    fn reap(&mut self, kill: bool) -> mpsc::Receiver<ExitStatus> {
         let (ended, status) = mpsc::channel();
         if let Some(mut process) = self.process.take() {
-            let _ = kill_process(Pid::from_child(&process), Signal::KILL);
-            std::thread::spawn(move || ended.send(process.wait().map_or_else(|e| e.to_string(), |s| s.to_string())));
+            if kill {
+                let _ = process.kill();
+            }
+            std::thread::spawn(move || process.wait().map(|status| ended.send(status)));
         }
         status
     }
@@ -100,6 +112,6 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        self.reap();
+        self.reap(true);
     }
 }

@@ -23,7 +23,7 @@ use crate::probe::{Level, Options, Stop};
 use crate::trial::{Discovery, Fault, FaultKind, Hardware, Sample, Trial, UnderLoad};
 
 /// Without persistence mode, the driver takes seconds to wake each GPU.
-const DRIVER_PATIENCE: Duration = Duration::from_secs(30);
+const DRIVER_PATIENCE: Duration = Duration::from_secs(20);
 const TRIAL_PATIENCE: Duration = Duration::from_secs(2);
 /// The slowest link that still counts as working: PCIe Gen1 x1.
 const SLOWEST_LINK: Gbps = Gbps(0.2);
@@ -39,6 +39,10 @@ pub struct Live {
     /// Every GPU that the driver shows, and those of them that a new worker must start.
     known: Vec<Identity>,
     started: Vec<Identity>,
+    /// Why a GPU did not start again in a new worker.
+    lost: Vec<Fault>,
+    /// Killed workers that have not ended, and so may still be listed on a GPU.
+    undead: usize,
 }
 
 impl Live {
@@ -59,6 +63,8 @@ impl Live {
             began: Instant::now(),
             known: Vec::new(),
             started: Vec::new(),
+            lost: Vec::new(),
+            undead: 0,
         }
     }
 
@@ -88,6 +94,7 @@ impl Live {
     fn take_lock(&mut self) -> Result<(), Fault> {
         let failed = |error: std::io::Error| Fault::new(FaultKind::Failed, None, error.to_string());
         let lock = crate::lock::open("probe").map_err(failed)?;
+        let mut has_said = false;
         loop {
             match (lock.try_lock(), self.interruption()) {
                 (Ok(()), _) => break,
@@ -96,6 +103,9 @@ impl Live {
                     return Err(Fault::new(FaultKind::Busy, None, "another Lanemap is measuring this machine"));
                 }
                 _ => std::thread::sleep(Duration::from_millis(10)),
+            }
+            if self.began.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut has_said, true) {
+                eprintln!("lanemap: waiting for another Lanemap to finish measuring this machine");
             }
         }
         self.lock = Some(lock);
@@ -110,32 +120,35 @@ impl Live {
         if self.worker.is_none() {
             self.revive()?;
         }
-        let mut worker = self.worker.take().ok_or_else(|| Fault::new(FaultKind::Failed, None, "no worker"))?;
-        let fault = match worker.ask(request, patience, || self.interruption().is_some()) {
-            Ok(Ok(answer)) => {
-                self.worker = Some(worker);
-                return Ok(answer);
-            }
-            Ok(Err(fault)) => fault,
-            Err(Lost::Abandoned) => {
-                self.interruption().unwrap_or_else(|| Fault::new(FaultKind::Cancelled, None, "stopped"))
-            }
-            Err(lost @ Lost::Silent(_)) => Fault::new(FaultKind::Hung, None, lost.to_string()),
-            Err(lost @ Lost::Broken(_)) => Fault::new(FaultKind::Failed, None, lost.to_string()),
-        };
-        match (fault.kind, fault.gpu) {
-            // Only the worker's end gives back the context and memory that the new job may need.
-            (FaultKind::Busy, Some(gpu)) => {
-                self.started.retain(|started| started.index != gpu);
-                if self.options.unattended {
-                    self.stop.request();
-                }
-            }
-            // After any other error a context may be unusable for good.
-            (FaultKind::OutOfMemory | FaultKind::Unsupported, _) => self.worker = Some(worker),
-            _ => {}
+        if let Some(fault) = self.lost.iter().find(|fault| fault.gpu.is_some_and(|gpu| request.needs(gpu))) {
+            return Err(fault.clone());
         }
-        Err(fault)
+        let mut worker = self.worker.take().ok_or_else(|| Fault::new(FaultKind::Failed, None, "no worker"))?;
+        let answer = worker.ask(request, patience, || self.interruption().is_some());
+        // After any other error a context may be unusable for good, or hold what an arriving job needs.
+        let is_harmless = |fault: &Fault| matches!(fault.kind, FaultKind::OutOfMemory | FaultKind::Unsupported);
+        match &answer {
+            Ok(result) if result.as_ref().err().is_none_or(is_harmless) => self.worker = Some(worker),
+            _ => self.undead += usize::from(!worker.end()),
+        }
+        let result = answer.unwrap_or_else(|lost| Err(self.fault_of(&lost)));
+        if let Err(Fault { kind: FaultKind::Busy, gpu: Some(gpu), .. }) = &result {
+            self.started.retain(|started| started.index != *gpu);
+            if self.options.unattended {
+                self.stop.request();
+            }
+        }
+        result
+    }
+
+    fn fault_of(&self, lost: &Lost) -> Fault {
+        let kind = match lost {
+            Lost::Abandoned => FaultKind::Cancelled,
+            Lost::Silent(_) => FaultKind::Hung,
+            Lost::Killed => FaultKind::OutOfMemory,
+            Lost::Broken(_) => FaultKind::Failed,
+        };
+        self.interruption().unwrap_or_else(|| Fault::new(kind, None, lost.to_string()))
     }
 
     /// A hang fails a GPU, so it must happen twice: a stalled or suspended host looks the same once.
@@ -157,20 +170,24 @@ impl Live {
         let gpus = self.started.clone();
         self.ask::<()>(&Request::Begin { gpus: gpus.clone() }, DRIVER_PATIENCE)?;
         for gpu in gpus {
-            if let Err(fault) =
-                self.ask::<()>(&Request::Start { gpu: gpu.clone(), force: self.options.force }, DRIVER_PATIENCE)
-            {
-                if fault.kind == FaultKind::Cancelled {
-                    return Err(fault);
-                }
-                // Its own trials will say that it is gone; the trial that happens to be next is not to blame.
-                self.started.retain(|started| *started != gpu);
-                if self.worker.is_none() {
-                    return self.revive();
+            match self.ask::<()>(&self.start_request(&gpu), DRIVER_PATIENCE) {
+                Ok(()) => {}
+                Err(fault) if fault.kind == FaultKind::Cancelled => return Err(fault),
+                // Its own next trial reports this; the trial that happens to be next is not to blame.
+                Err(fault) => {
+                    self.started.retain(|started| *started != gpu);
+                    self.lost.push(Fault { gpu: Some(gpu.index), ..fault });
+                    if self.worker.is_none() {
+                        return self.revive();
+                    }
                 }
             }
         }
         Ok(())
+    }
+
+    fn start_request(&self, gpu: &Identity) -> Request {
+        Request::Start { gpu: gpu.clone(), bystanders: (!self.options.force).then_some(self.undead) }
     }
 
     fn identities(&self, gpus: &[GpuIndex]) -> Vec<Identity> {
@@ -184,13 +201,11 @@ impl Hardware for Live {
             self.take_lock()?;
         }
         let request = Request::Discover { copies: self.copies, driver_fault: None };
-        let patience = DRIVER_PATIENCE.min(self.deadline() / 2);
-        let discovery: Discovery = match self.ask(&request, patience) {
-            Err(fault) if matches!(fault.kind, FaultKind::Hung | FaultKind::Failed) => {
-                self.ask(&Request::Discover { copies: self.copies, driver_fault: Some(fault) }, patience)
-            }
-            result => result,
-        }?;
+        // Whatever the driver does, the rest of the machine can still be described.
+        let without_driver = |fault| {
+            Self::for_looking().ask(&Request::Discover { copies: false, driver_fault: Some(fault) }, DRIVER_PATIENCE)
+        };
+        let discovery: Discovery = self.insist(&request, DRIVER_PATIENCE).or_else(without_driver)?;
         let identity = |gpu: &lanemap_model::Gpu| Some(Identity { index: gpu.index, pci: gpu.pci? });
         self.known = discovery.report.machine.gpus.iter().filter_map(identity).collect();
         Ok(discovery)
@@ -205,9 +220,7 @@ impl Hardware for Live {
         self.begin_start(gpus);
         let mut faults = Vec::new();
         for gpu in self.identities(gpus) {
-            match self
-                .insist::<()>(&Request::Start { gpu: gpu.clone(), force: self.options.force }, DRIVER_PATIENCE / 2)
-            {
+            match self.insist::<()>(&self.start_request(&gpu), DRIVER_PATIENCE) {
                 Ok(()) => self.started.push(gpu),
                 Err(fault) => faults.push(Fault { gpu: Some(gpu.index), ..fault }),
             }
@@ -218,9 +231,7 @@ impl Hardware for Live {
     fn run(&mut self, trial: &Trial) -> Result<Sample, Fault> {
         let bytes: Bytes = trial.jobs().map(|job| job.bytes).sum();
         let patience = TRIAL_PATIENCE + Duration::from_secs_f64(bytes.at(SLOWEST_LINK).0 / 1e9);
-        // The members of a larger trial are tried again singly anyway.
-        let request = Request::Run(trial.clone());
-        if trial.jobs().count() == 1 { self.insist(&request, patience) } else { self.ask(&request, patience) }
+        self.insist(&Request::Run(trial.clone()), patience)
     }
 
     fn chase(&mut self, from: GpuIndex, to: Endpoint) -> Result<Nanos, Fault> {

@@ -24,10 +24,10 @@ pub enum Request {
     Begin {
         gpus: Vec<Identity>,
     },
-    /// Waits until a GPU has started.
+    /// Waits until a GPU has started. More other processes on it than `bystanders` mean that a job has come.
     Start {
         gpu: Identity,
-        force: bool,
+        bystanders: Option<usize>,
     },
     Run(Trial),
     Chase {
@@ -38,4 +38,15 @@ pub enum Request {
         gpu: GpuIndex,
         numa: NumaId,
     },
+}
+
+impl Request {
+    pub fn needs(&self, gpu: GpuIndex) -> bool {
+        match self {
+            Self::Run(trial) => trial.jobs().any(|job| job.flow.route.touches(gpu)),
+            Self::Chase { from, to } => *from == gpu || to.gpu() == Some(gpu),
+            Self::Watch { gpu: watched, .. } => *watched == gpu,
+            Self::Discover { .. } | Self::Vitals | Self::Begin { .. } | Self::Start { .. } => false,
+        }
+    }
 }

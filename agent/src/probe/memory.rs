@@ -3,6 +3,7 @@
 use itertools::{Itertools, iproduct};
 use lanemap_model::{Bytes, Engine, Flow, Initiator, Load, NumaId, Route};
 
+use super::measure::HOST_BYTES;
 use super::series::Series;
 use super::session::Session;
 use crate::trial::{HostMemory, Job};
@@ -11,8 +12,10 @@ const ROUNDS: usize = 3;
 
 pub fn probe(session: &mut Session) {
     session.phase = "host memory";
-    // Source and destination together are twice the cache.
-    let bytes = session.host_cache.unwrap_or_default().clamp(Bytes::mib(64), Bytes::mib(256));
+    // Source and destination together outgrow the cache, as far as the buffers that the GPUs need anyway allow.
+    let affordable = session.free_host_memory.map(|free| Bytes(free.0 / 4 / session.memory_nodes.len().max(1) as u64));
+    let bytes = session.host_cache.unwrap_or_default().clamp(HOST_BYTES, Bytes(2 * HOST_BYTES.0));
+    let bytes = affordable.map_or(bytes, |affordable| bytes.min(affordable).max(Bytes::mib(1)));
     let machine = &session.report.machine;
     let has_cpus = |id: NumaId| {
         let allowed = |cpu| machine.allowed_cpus.as_ref().is_none_or(|allowed| allowed.contains(cpu));

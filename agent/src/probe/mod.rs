@@ -131,3 +131,6 @@ fn resolve(machine: &Machine, gpu: &GpuRef) -> Result<GpuIndex, ProbeError> {
         ProbeError::Request(format!("{gpu} names no single GPU: this machine has {there}"))
     })
 }
+
+#[cfg(test)]
+mod tests;

@@ -173,11 +173,8 @@ impl<'a> Session<'a> {
                 series.samples.push(sample);
             }
             Err(fault) if fault.kind == FaultKind::Cancelled => self.stop(&fault),
-            // The trial itself is sound, and other GPUs' trials must not be charged for one GPU's new job.
-            Err(Fault { kind: FaultKind::Busy, gpu: Some(gpu), message }) if self.is_sound((gpu, gpu)) => {
-                self.set_state(gpu, GpuState::Busy, message);
-                self.sample_once(series);
-            }
+            // The GPU that is named need not even be in this trial, so the trial is not charged.
+            Err(fault) if self.charge_named_gpu(&fault) => self.sample_once(series),
             Err(fault) => self.isolate(series, &fault),
         }
     }
@@ -202,8 +199,8 @@ impl<'a> Session<'a> {
     pub fn blame(&mut self, flow: Flow, fault: &Fault) -> Gap {
         if fault.kind == FaultKind::Cancelled {
             self.stop(fault);
-        } else if let (FaultKind::Busy, Some(gpu)) = (fault.kind, fault.gpu) {
-            self.set_state(gpu, GpuState::Busy, fault.message.clone());
+        } else if self.charge_named_gpu(fault) {
+            return gap_of(fault);
         }
         let is_failure = matches!(fault.kind, FaultKind::Hung | FaultKind::Failed);
         if let Some((a, b)) = flow.route.as_peer() {
@@ -219,6 +216,13 @@ impl<'a> Session<'a> {
         gap_of(fault)
     }
 
+    /// Whether the fault names a GPU, and took it out of the probe.
+    fn charge_named_gpu(&mut self, fault: &Fault) -> bool {
+        let is_lasting = matches!(fault.kind, FaultKind::Busy | FaultKind::Hung | FaultKind::Failed);
+        let gpu = fault.gpu.filter(|gpu| is_lasting && self.is_sound((*gpu, *gpu)));
+        gpu.inspect(|gpu| self.set_state(*gpu, fault.state(), fault.message.clone())).is_some()
+    }
+
     fn stop(&mut self, cause: &Fault) {
         self.stopped = true;
         self.note(cause.to_string());
@@ -226,7 +230,7 @@ impl<'a> Session<'a> {
 
     fn note_corruption(&mut self, flow: Flow) {
         if let Ok(gpu) = flow.route.gpus().exactly_one() {
-            self.set_state(gpu, GpuState::Corrupt, format!("{flow} delivered wrong data"));
+            self.set_state(gpu, GpuState::Corrupt, format!("{flow} failed verification"));
         }
     }
 
@@ -245,13 +249,20 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// If one GPU is in every pair that hung, only its pairs are given up on.
+    fn is_given_up(&self, (a, b): (GpuIndex, GpuIndex)) -> bool {
+        let hung =
+            self.broken_pairs.iter().filter(|(_, gap)| **gap == Gap::TimedOut).map(|(&(a, b), _)| [a, b]).collect_vec();
+        let suspect = hung.iter().flatten().find(|gpu| hung.iter().all(|pair| pair.contains(gpu)));
+        hung.len() >= MAX_HUNG_PAIRS && suspect.is_none_or(|suspect| [a, b].contains(suspect))
+    }
+
     /// Why a flow cannot be tried. A GPU that corrupts data is still tried, to learn which of its copies do.
     fn obstacle(&self, flow: Flow) -> Option<Gap> {
         let states = flow.route.gpus().filter_map(|gpu| self.report.machine.gpu(gpu)).map(|gpu| gpu.state);
         let of_gpu = states.filter(|state| *state != GpuState::Corrupt).find_map(GpuState::gap);
         let of_pair = flow.route.as_peer().filter(|_| !flow.through_host).and_then(|(a, b)| {
-            let hung = self.broken_pairs.values().filter(|gap| **gap == Gap::TimedOut).count();
-            let given_up = (hung >= MAX_HUNG_PAIRS).then_some(Gap::NotAsked);
+            let given_up = self.is_given_up((a, b)).then_some(Gap::NotAsked);
             self.broken_pairs.get(&(a.min(b), a.max(b))).copied().or(given_up)
         });
         of_gpu.or(of_pair).or(self.stopped.then_some(Gap::NotAsked))

@@ -206,7 +206,6 @@ impl Hardware for Simulator {
             clock_mhz: gpu.clock_mhz,
             memory_clock_mhz: gpu.memory_clock_mhz,
             replays: gpu.pcie.replays,
-            disturbed: self.suffering(route, Defect::Busy).is_some(),
         })
     }
 }

@@ -57,6 +57,11 @@ impl Source {
         !self.is_given_here() && !self.remote.is_given()
     }
 
+    /// Whether a probe can run, on this machine or a simulated one.
+    pub fn measures(&self) -> bool {
+        self.is_this_machine() || self.simulation.is_given()
+    }
+
     /// Files and simulations outrank a coordinator that only the environment names.
     pub fn is_fleet(&self) -> bool {
         !self.is_given_here() && self.remote.is_given()

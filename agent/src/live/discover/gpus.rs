@@ -70,11 +70,13 @@ pub fn reconcile(report: &mut Report, sysfs: &Sysfs, drivers: &Drivers) {
     }
 }
 
-/// The driver hung or crashed before it said anything.
+/// The driver hung or crashed before it said anything, or there was no time to ask it.
 pub fn charge_with(report: &mut Report, fault: Option<Fault>) {
     let state = fault.as_ref().map_or(GpuState::Dead, Fault::state);
-    let reason =
-        format!("the NVIDIA driver failed to start{}", fault.map(|fault| format!(": {fault}")).unwrap_or_default());
+    let reason = format!(
+        "the NVIDIA driver gave no list of GPUs{}",
+        fault.map(|fault| format!(": {fault}")).unwrap_or_default()
+    );
     for gpu in &mut report.machine.gpus {
         if gpu.vendor == Vendor::Nvidia {
             gpu.set_state(state, &reason);
@@ -127,7 +129,9 @@ fn judge(gpu: &mut Gpu, sysfs: &Sysfs, drivers: &Drivers) -> bool {
     } else if in_cuda {
         return true;
     } else if let Some(outage) = drivers.outage().filter(|_| in_nvml.is_some() || !has_driver) {
-        (GpuState::Unsupported, outage)
+        // With the right libraries and a GPU in sight, as when the fabric manager is down, no job could start either.
+        let is_broken = in_nvml.is_some() && drivers.cuda.as_ref().is_err_and(|error| error.kind() == ErrorKind::Other);
+        (if is_broken { GpuState::Dead } else { GpuState::Unsupported }, outage)
     } else if in_nvml.is_some() && !drivers.is_filtered {
         (GpuState::Dead, "NVML lists it, but CUDA does not".to_owned())
     } else if in_nvml.is_some() {
@@ -233,6 +237,16 @@ mod tests {
         let report = reconciled(&none, |root| root.gpu("0000:02:00.0", None));
         let reasons = report.machine.gpus.iter().map(|gpu| gpu.state_reason.as_deref().unwrap());
         assert_eq!(reasons.filter(|reason| reason.contains("no NVIDIA driver")).count(), 2);
+    }
+
+    #[test]
+    fn a_driver_that_will_not_start_fails_its_gpus_but_a_stub_library_does_not() {
+        let outage = |code| Drivers {
+            cuda: Err(lanemap_kernels::Error::Call { call: "cuInit", code }),
+            ..drivers(&[], &[1, 2])
+        };
+        assert_eq!(states(&outage(802), Some("nvidia")), [GpuState::Dead; 2]);
+        assert_eq!(states(&outage(34), Some("nvidia")), [GpuState::Unsupported; 2]);
     }
 
     #[test]

@@ -97,7 +97,12 @@ impl Sysfs {
         let own =
             text(self.0.join("proc/self/cgroup")).and_then(|groups| Some(groups.split_once("0::/")?.1.to_owned()));
         let own = PathBuf::from(own.unwrap_or_default());
-        let limit = |group: &Path| text(self.0.join("sys/fs/cgroup").join(group).join("memory.max"))?.parse().ok();
+        let limit = |group: &Path| {
+            let group = self.0.join("sys/fs/cgroup").join(group);
+            // The rest of what a cgroup holds is mostly cache, which gives way.
+            let held = text(group.join("memory.stat")).and_then(|stat| first_number(stat.strip_prefix("anon")?));
+            Some(text(group.join("memory.max"))?.parse::<u64>().ok()?.saturating_sub(held.unwrap_or(0)))
+        };
         own.ancestors().filter_map(limit).map(Bytes).chain(available).min()
     }
 
@@ -277,7 +282,8 @@ pub mod tests {
         root.write("proc/self/cgroup", "0::/jobs/one\n");
         root.write("sys/fs/cgroup/jobs/memory.max", "8192\n");
         root.write("sys/fs/cgroup/jobs/one/memory.max", "max\n");
-        assert_eq!(root.sysfs().free_memory(), Some(Bytes(8192)));
+        root.write("sys/fs/cgroup/jobs/memory.stat", "anon 4096\nfile 2048\n");
+        assert_eq!(root.sysfs().free_memory(), Some(Bytes(4096)));
     }
 
     #[test]

@@ -66,15 +66,15 @@ impl Gpus {
         }
     }
 
-    pub fn start(&mut self, gpu: &Identity, force: bool) -> Result<(), Fault> {
+    pub fn start(&mut self, gpu: &Identity, bystanders: Option<usize>) -> Result<(), Fault> {
         self.begin(gpu);
         let Some(starting) = self.starting.remove(&gpu.index) else { return Ok(()) };
         let started = starting.join().map_err(|_| Fault::new(FaultKind::Failed, None, "starting it panicked"))??;
-        if !force {
+        if let Some(bystanders) = bystanders {
             if !nvml::is_present() && Bytes(started.context.used_memory()?) > MEMORY_OF_A_JOB {
                 return Err(Fault::new(FaultKind::Busy, Some(gpu.index), BUSY));
             }
-            started.monitor.iter().for_each(|monitor| self.look_for_jobs(gpu.index, monitor.clone()));
+            started.monitor.iter().for_each(|monitor| self.look_for_jobs(gpu.index, monitor.clone(), bystanders));
         }
         if self.mailbox.is_none() {
             self.mailbox = Some(Arc::new(Mailbox::new(started.context)?));
@@ -84,10 +84,10 @@ impl Gpus {
     }
 
     /// The GPU was idle before it was started, so one process on it is this one, whatever its id there.
-    fn look_for_jobs(&self, gpu: GpuIndex, monitor: Arc<Monitor>) {
+    fn look_for_jobs(&self, gpu: GpuIndex, monitor: Arc<Monitor>, bystanders: usize) {
         let disturbed = self.disturbed.clone();
         thread::spawn(move || {
-            while monitor.processes().len() <= 1 {
+            while monitor.processes().len() <= 1 + bystanders {
                 thread::sleep(LOOK_FOR_JOBS_EVERY);
             }
             disturbed.get_or_init(|| gpu);
@@ -102,7 +102,7 @@ impl Gpus {
     }
 
     pub fn get(&mut self, gpu: GpuIndex) -> Result<&mut Started, Fault> {
-        let gone = || Fault::new(FaultKind::Unsupported, Some(gpu), format!("{gpu} could not be started again"));
+        let gone = || Fault::new(FaultKind::Unsupported, Some(gpu), format!("{gpu} is not started"));
         self.started.get_mut(&gpu).ok_or_else(gone)
     }
 

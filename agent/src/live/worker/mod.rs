@@ -22,7 +22,9 @@ use crate::trial::{Fault, FaultKind};
 /// The hidden subcommand that must call [`serve`].
 pub const SUBCOMMAND: &str = "worker";
 
-pub(super) const ENVIRONMENT: [(&str, &str); 2] = [
+pub(super) const ENVIRONMENT: [(&str, &str); 3] = [
+    // A launch that waited for its kernel would never return from behind a held stream.
+    ("CUDA_LAUNCH_BLOCKING", "0"),
     // hwloc's plugins start every GPU runtime that is installed, which takes longer than a whole probe.
     ("HWLOC_PLUGINS_PATH", "/dev/null"),
     // Its x86 component visits every CPU in turn, to learn what Linux has already said.
@@ -69,7 +71,7 @@ impl Worker {
                 gpus.iter().for_each(|gpu| self.gpus.begin(gpu));
                 json(Ok(()))
             }
-            Request::Start { gpu, force } => json(self.gpus.start(&gpu, force)),
+            Request::Start { gpu, bystanders } => json(self.gpus.start(&gpu, bystanders)),
             Request::Run(trial) => json(self.gpus.undisturbed().and_then(|()| self.run(&trial))),
             Request::Chase { from, to } => json(self.chase(from, to)),
             Request::Watch { gpu, numa } => json(self.watch(gpu, numa)),

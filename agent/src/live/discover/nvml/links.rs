@@ -26,23 +26,24 @@ pub struct Link {
     pub gbps: Option<Gbps>,
 }
 
-/// Whether each NVLink port is up.
-fn ports(device: &Device) -> Vec<bool> {
-    (0..MAX_NVLINKS).map_while(|port| device.link_wrapper_for(port).is_active().ok()).collect()
+/// The NVLink ports that are up, and how many are not; `None` for a GPU that has no ports.
+fn ports(device: &Device) -> Option<(Vec<u32>, u16)> {
+    let states = (0..MAX_NVLINKS).filter_map(|port| Some((port, device.link_wrapper_for(port).is_active().ok()?)));
+    let (up, down): (Vec<_>, Vec<_>) = states.partition(|(_, is_up)| *is_up);
+    (up.len() + down.len() > 0).then(|| (up.into_iter().map(|(port, _)| port).collect(), down.len() as u16))
 }
 
 pub fn count_up(device: &Device) -> Option<u16> {
-    let ports = ports(device);
-    (!ports.is_empty()).then(|| ports.iter().map(|up| u16::from(*up)).sum())
+    ports(device).map(|(up, _)| up.len() as u16)
 }
 
 /// The live links, and how many NVLink ports are not up.
 pub fn of(device: &Device) -> (Vec<Link>, Option<u16>) {
-    let ports = ports(device);
-    let live = || (0..).zip(&ports).filter(|(_, up)| **up).map(|(port, _)| port);
-    let gbps = live().next().and_then(|port| rate_of_version(device.link_wrapper_for(port).version().ok()?));
-    let nvlinks = live().filter_map(|port| Some(Link { far: far_end(device, port)?, kind: LinkKind::Nvlink, gbps }));
-    let inactive = (!ports.is_empty()).then(|| ports.iter().map(|up| u16::from(!up)).sum());
+    let (up, inactive) = ports(device).unzip();
+    let up = up.unwrap_or_default();
+    let gbps = up.first().and_then(|port| rate_of_version(device.link_wrapper_for(*port).version().ok()?));
+    let nvlinks =
+        up.iter().filter_map(|port| Some(Link { far: far_end(device, *port)?, kind: LinkKind::Nvlink, gbps }));
     (nvlinks.chain(chip_to_chip(device)).collect(), inactive)
 }
 

@@ -144,7 +144,6 @@ impl Monitor {
             replays: replays(&self.0),
             // Last, when the link has had longest to speed up.
             pcie: current_link(&self.0),
-            ..UnderLoad::default()
         }
     }
 }

@@ -8,6 +8,7 @@ mod sharing;
 use std::collections::HashMap;
 
 use itertools::Itertools;
+use lanemap_agent::probe::Level;
 use lanemap_formats::draw;
 use lanemap_formats::saved::{Saved, SavedNode};
 use lanemap_model::NodeMap;
@@ -20,7 +21,7 @@ use tonic::{Code, Response, Status};
 use super::{notes, paragraphs, section, title};
 use crate::commands::check::{self, ThresholdArgs};
 use crate::commands::{block_on, hints};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::output::{self, Format};
 use crate::source::{Need, ProbeArgs, Source, unless_interrupted};
 
@@ -52,6 +53,9 @@ struct Derived<'a> {
 
 impl Args {
     pub fn run(self) -> Result {
+        if !self.source.measures() && (!self.probe.gpus.is_empty() || self.probe.level != Level::default()) {
+            return Err(Failure::usage("--gpus and --level choose what to measure, and this map is already made"));
+        }
         let thresholds = self.thresholds.load()?;
         let connection = self.source.connect_judging(Need::Fresh(&self.probe), thresholds.clone())?;
         block_on(async {

@@ -34,7 +34,7 @@ fn shared_links(map: &NodeMap) -> String {
             let link = links.iter().find(|link| (&link.gpus, link.numa, link.direction) == (gpus, numa, direction));
             or_dash(link.map(|link| link.gbps.number()))
         };
-        let limit = numa.map_or("a link that they share".to_owned(), |numa| format!("copies with {numa}"));
+        let limit = numa.map_or("a link, or memory, that they share".to_owned(), |numa| format!("copies with {numa}"));
         table.row([listed(gpus), capacity(Direction::ToGpu), capacity(Direction::ToHost), limit]);
     }
     table.to_string()

@@ -1,0 +1,73 @@
+//! Faults that the simulator has no name for.
+
+use lanemap_model::{Endpoint, Gap, Nanos, NumaId, Route};
+
+use super::*;
+use crate::sim::{Simulation, Simulator};
+use crate::trial::{FaultKind, Sample, Trial, UnderLoad};
+
+struct Faulty<Rule>(Simulator, Rule);
+
+impl<Rule: FnMut(Route) -> Option<Fault>> Hardware for Faulty<Rule> {
+    fn discover(&mut self) -> Result<Discovery, Fault> {
+        self.0.discover()
+    }
+
+    fn start(&mut self, gpus: &[GpuIndex]) -> Vec<Fault> {
+        self.0.start(gpus)
+    }
+
+    fn run(&mut self, trial: &Trial) -> Result<Sample, Fault> {
+        trial.jobs().find_map(|job| self.1(job.flow.route)).map_or_else(|| self.0.run(trial), Err)
+    }
+
+    fn chase(&mut self, from: GpuIndex, to: Endpoint) -> Result<Nanos, Fault> {
+        self.0.chase(from, to)
+    }
+
+    fn watch(&mut self, gpu: GpuIndex, numa: NumaId) -> Result<UnderLoad, Fault> {
+        self.0.watch(gpu, numa)
+    }
+}
+
+fn probe(rule: impl FnMut(Route) -> Option<Fault>) -> Report {
+    let simulator = Simulation::builtin("nvswitch-6", 0).unwrap().hardware().unwrap();
+    run(&mut Faulty(simulator, rule), &Options::default(), &()).unwrap().checked().unwrap()
+}
+
+fn gaps_apart_from(report: &Report, gpu: GpuIndex) -> usize {
+    report.transfers.iter().filter(|t| !t.flow.route.touches(gpu) && t.figure.gap().is_some()).count()
+}
+
+#[test]
+fn one_gpu_whose_peer_copies_hang_costs_no_other_pair() {
+    let sick = GpuIndex(0);
+    let report =
+        probe(|route| route.as_peer().filter(|_| route.touches(sick)).map(|_| Fault::new(FaultKind::Hung, None, "")));
+    assert_eq!(gaps_apart_from(&report, sick), 0);
+    assert!(report.transfers.iter().any(|transfer| transfer.figure.gap() == Some(Gap::TimedOut)));
+}
+
+#[test]
+fn peer_access_that_always_hangs_is_soon_given_up_on() {
+    let mut hangs = 0;
+    probe(|route| route.as_peer().inspect(|_| hangs += 1).map(|_| Fault::new(FaultKind::Hung, None, "")));
+    assert_eq!(hangs, 3);
+}
+
+#[test]
+fn a_job_that_arrives_on_one_gpu_costs_the_others_nothing() {
+    let (taken, mut copies) = (GpuIndex(4), 0);
+    let report = probe(|_| {
+        copies += 1;
+        (copies == 40).then(|| Fault::new(FaultKind::Busy, Some(taken), "a job"))
+    });
+    assert_eq!((report.machine.gpus[4].state, gaps_apart_from(&report, taken)), (GpuState::Busy, 0));
+}
+
+#[test]
+fn a_cancelled_probe_keeps_what_it_had_and_fails_nothing() {
+    let report = probe(|route| route.as_peer().map(|_| Fault::new(FaultKind::Cancelled, None, "stopped")));
+    assert!(report.best_alone(Route::new(NumaId(0), GpuIndex(5))).is_some() && report.notes == ["stopped"]);
+    assert!(report.transfers.iter().all(|transfer| matches!(transfer.figure.gap(), None | Some(Gap::NotAsked))));
+}
