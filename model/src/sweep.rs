@@ -34,8 +34,10 @@ impl Sweep {
             let (bytes, time) = (point.bytes.0.checked_sub(base.bytes.0)?, point.best_ns - base_time);
             (bytes > 0 && time.0 > 0.0).then(|| Bytes(bytes).over(time))
         };
+        // Some CPUs' caches hold every size, and the largest must then do.
         let sustained = self.points.iter().filter(|point| !point.cached).filter_map(slope);
-        let peak = Gbps::median(sustained).or_else(|| slope(self.points.last()?))?;
+        let peak = Gbps::median(sustained)
+            .or_else(|| slope(self.points.last().filter(|last| last.bytes >= Bytes::mib(32))?))?;
         let startup = Nanos::median(small.iter().map(|point| point.best_ns - point.bytes.at(peak)))?;
         Some(SweepFit {
             startup_ns: startup.max(Nanos(0.0)).rounded(),

@@ -105,7 +105,8 @@ impl Gbps {
         let decimals = match self.0 {
             100.0.. => 0,
             1.0.. => 1,
-            _ => 3,
+            0.001.. => 3,
+            _ => 6,
         };
         format!("{:.decimals$}", self.0)
     }

@@ -34,7 +34,8 @@ fn try_step(sandbox: &Sandbox, step: &str) -> Option<String> {
     let (command, expected) = step.split_once('\n').unwrap_or((step, ""));
     let code = command.split_once("# exits ").map_or(0, |(_, code)| code.trim().parse().unwrap());
     let path = format!("{}:{}", binary().parent()?.display(), std::env::var("PATH").unwrap());
-    let run = Run::of(sandbox.program("bash").args(["-c", command]).env("PATH", path).env("CUDA_VISIBLE_DEVICES", ""));
+    let run =
+        Run::of(sandbox.program("bash").args(["-c", command]).env("PATH", path).env_remove("CUDA_VISIBLE_DEVICES"));
     let output = flat(&format!("{} {}", run.stdout, run.stderr));
     let is_there = |line: &&str| {
         Regex::new(&flat(line).split("...").map(|part| regex::escape(part.trim())).join(".*"))

@@ -45,7 +45,7 @@ fn promtool_accepts_the_rules_and_the_queries_and_a_failure_raises_an_alert() {
 #[test]
 fn every_metric_that_they_use_is_served() {
     let sandbox = Sandbox::default();
-    let coordinator = Coordinator::start(&sandbox, "--allow-simulated");
+    let coordinator = Coordinator::start(&sandbox, "");
     coordinator.run("agent --once --simulate mixed-3 --fault gpu1:corrupt").exits(0);
     coordinator.run("nodes --node absent");
     coordinator.get("/v1/nodes?nodes=absent");

@@ -40,6 +40,7 @@ fn the_total_is_all_bytes_over_their_common_span() {
     assert_near(total("--do=0:HtoD --do=0:HtoD"), 25.0, 0.03);
     assert_near(total("--do=0:HtoD --do=1:HtoD"), 25.0, 0.03);
     assert_near(total("--do=0:HtoD --do=2:HtoD"), 50.0, 0.03);
+    assert!(total("--do=0") > 1.5 * total("--do=0 -s per-device"));
     assert_near(total("--do=0:HtoD --do=2:HtoD --streams=single"), 25.0, 0.03);
 }
 
@@ -82,6 +83,7 @@ fn a_sweep_fits_and_plots_the_curve() {
 fn mistakes_and_faults_get_a_message_and_an_exit_code() {
     let run = |arguments| Sandbox::default().run(&format!("bench --simulate pcie-8 {arguments}"));
     run("--do 0:quickly").exits(2).says("unknown word \"quickly\"; the known ones are HtoD, DtoH, both, reverse");
+    run("--sweep --do 0:4GiB").exits(2).says("from 1 KiB to 512 MiB");
     run("--do 9").exits(2).says("gpu0 to gpu7");
     run("--do 0:100GiB").exits(2).says("do not fit");
     run("--do 0:kernel:pageable").exits(2).says("cannot reach pageable memory");

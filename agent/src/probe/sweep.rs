@@ -10,6 +10,7 @@ use crate::trial::{Job, Trial};
 
 /// 1 KiB to 512 MiB.
 const POWERS_OF_TWO: std::ops::RangeInclusive<u32> = 10..=29;
+pub const SMALLEST: Bytes = Bytes(1 << *POWERS_OF_TWO.start());
 pub const LARGEST: Bytes = Bytes(1 << *POWERS_OF_TWO.end());
 /// Taken for a cache whose size is unknown.
 const TYPICAL_CACHE: Bytes = Bytes::mib(32);

@@ -58,5 +58,8 @@ async fn not_found(request: Request) -> Response {
     if is_grpc(&request) {
         return refuse(true, Status::unimplemented("this coordinator has no such service"));
     }
-    refuse(false, Status::not_found("there is no such page; the dashboard is at / and queries are under /v1, such as /v1/nodes"))
+    refuse(
+        false,
+        Status::not_found("there is no such page; the dashboard is at / and queries are under /v1, such as /v1/nodes"),
+    )
 }

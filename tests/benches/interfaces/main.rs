@@ -65,7 +65,7 @@ fn median(mut query: impl FnMut()) -> Duration {
 
 fn main() -> ExitCode {
     let sandbox = Sandbox::default();
-    let coordinator = Coordinator::start(&sandbox, "--allow-simulated --stale-after 1h");
+    let coordinator = Coordinator::start(&sandbox, "--stale-after 1h");
     let machines = MACHINES.map(|machine| {
         let name = machine.split(' ').next().unwrap_or_default().to_owned();
         let saved = sandbox.run(&format!("map --simulate {machine} --json")).exits(0);

@@ -86,7 +86,13 @@ pub fn run(
     let everything = [Spec::of(spec::Subject::All)];
     let mut specs = if bench.specs.is_empty() { everything.to_vec() } else { bench.specs.clone() };
     for spec in specs.iter_mut().filter(|_| bench.sweep) {
-        spec.bytes = Some(spec.bytes.unwrap_or(sweep::LARGEST).clamp(Bytes::kib(2), sweep::LARGEST));
+        if !(sweep::SMALLEST..=sweep::LARGEST).contains(spec.bytes.get_or_insert(sweep::LARGEST)) {
+            return Err(ProbeError::Request(format!(
+                "a sweep ends at a size from {} to {}",
+                sweep::SMALLEST,
+                sweep::LARGEST
+            )));
+        }
     }
     let lanes = plan::lanes(plan::transfers(&mut session, &specs)?, bench.streams);
     let trial = Trial { lanes, verify: !bench.skip_verification };
@@ -138,6 +144,9 @@ fn time_together(session: &mut Session, bench: &Bench, trial: Trial, results: &m
     session.sample([&mut series], bench.samples.unwrap_or(DEFAULT_SAMPLES));
     if series.samples.is_empty() {
         series.abandon(Gap::NotAsked);
+    }
+    if series.gaps.contains(&Some(Gap::NotAsked)) && !session.is_stopped() {
+        session.note("the other copies were not timed, since they were to run beside one that cannot".to_owned());
     }
 
     let typical = |time: &dyn Fn(&crate::trial::Sample) -> Nanos| {

@@ -23,28 +23,27 @@ fn refuse<T>(reason: impl Into<String>) -> Planned<T> {
     Err(ProbeError::Request(reason.into()))
 }
 
-/// The jobs of each transfer, in the order in which they run.
-pub fn transfers(session: &mut Session, specs: &[Spec]) -> Planned<Vec<Vec<Job>>> {
+/// In the order in which they are queued. Each direction of `both` is a transfer.
+pub fn transfers(session: &mut Session, specs: &[Spec]) -> Planned<Vec<Job>> {
     let mut transfers = Vec::new();
     for spec in specs {
         for route in routes(session, spec)? {
-            transfers.push(jobs(session, spec, route)?);
+            transfers.extend(jobs(session, spec, route)?);
         }
     }
-    if transfers.iter().flatten().count() > MAX_JOBS {
+    if transfers.len() > MAX_JOBS {
         return refuse(format!("that is more than {MAX_JOBS} copies at once"));
     }
     Ok(transfers)
 }
 
-pub fn lanes(transfers: Vec<Vec<Job>>, streams: Streams) -> Vec<Vec<Job>> {
+pub fn lanes(transfers: Vec<Job>, streams: Streams) -> Vec<Vec<Job>> {
     match streams {
-        Streams::PerTransfer => transfers,
-        Streams::OnlyOne => vec![transfers.concat()],
+        Streams::PerTransfer => transfers.into_iter().map(|job| vec![job]).collect(),
+        Streams::OnlyOne => vec![transfers],
         Streams::PerDevice => {
-            let device = |transfer: &Vec<Job>| transfer[0].flow.driver();
-            let lane = |driver| transfers.iter().filter(|t| device(t) == driver).flatten().copied().collect();
-            transfers.iter().map(device).unique().map(lane).collect()
+            let lane = |driver| transfers.iter().filter(|job| job.flow.driver() == driver).copied().collect();
+            transfers.iter().map(|job| job.flow.driver()).unique().map(lane).collect()
         }
     }
 }

@@ -95,7 +95,9 @@ impl FromStr for Spec {
     fn from_str(text: &str) -> Result<Self, String> {
         // A PCI address holds colons too, but always ends in a dot and a digit.
         let address_end = text.find('.').map(|dot| dot + 2);
-        let address = address_end.and_then(|end| text.get(..end)).filter(|head| head.parse::<PciAddress>().is_ok());
+        let address = address_end
+            .and_then(|end| text.get(..end))
+            .filter(|head| head.len() >= "34:00.0".len() && head.parse::<PciAddress>().is_ok());
         let (head, words) = text.split_at(address.map(str::len).or(text.find([':', ','])).unwrap_or(text.len()));
         let mut spec = Self::of(subject(head.trim())?);
         words.split([':', ',']).map(str::trim).filter(|word| !word.is_empty()).try_for_each(|word| spec.take(word))?;
@@ -153,7 +155,8 @@ mod tests {
         assert_eq!(subject("numa1-3"), Subject::Route(End::Numa(NumaId(1)), End::Gpu(gpu(3))));
         assert_eq!(subject("0000:34:00.0:HtoD"), Subject::Gpu("0000:34:00.0".parse().unwrap()));
         assert_eq!(subject("GPU-12ab-0042"), Subject::Gpu(GpuRef::Uuid("GPU-12ab-0042".into())));
-        assert_eq!(subject("0:1.5MiB"), Subject::Gpu(gpu(0)));
+        assert_eq!(subject("0:1.5MiB:HtoD"), Subject::Gpu(gpu(0)));
+        assert_eq!(subject("0:12.5MiB"), Subject::Gpu(gpu(0)));
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::source::{CareArgs, SimulateArgs, attended, unless_interrupted};
 const SPEC_HELP: &str = "\
 SPEC starts with a GPU (0, gpu0, a UUID or a PCI address), `all`, or a route (gpu0-gpu1, numa1-gpu3).
 Then come, in any order and letter case, separated by : or ,
-  HtoD, DtoH, both, reverse     the direction; for a GPU the default is both, HtoD and then DtoH
+  HtoD, DtoH, both, reverse     the direction; for a GPU the default is both: HtoD, then DtoH
   4096, 0x1000, 32MiB           the size; 32MiB by default
   mapped, wc, pageable          the kind of host memory; pinned by default
   numaN                         its NUMA node; by default the GPU's own
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long = "do", short = 't', visible_aliases = ["transfer", "run"], value_name = "SPEC")]
     specs: Vec<Spec>,
     /// Which transfers wait for each other
-    #[arg(long, value_name = "MODE", default_value = "per-transfer", ignore_case = true)]
+    #[arg(long, short, value_name = "MODE", default_value = "per-transfer", ignore_case = true)]
     streams: StreamMode,
     /// Time each transfer by itself at 20 sizes, from 1 KiB to 512 MiB, and plot the curve
     #[arg(long)]
@@ -39,13 +39,13 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     samples: Option<u16>,
     /// Report the mean time in place of the median
-    #[arg(long)]
+    #[arg(long, conflicts_with = "sweep")]
     mean: bool,
     /// Neither fill nor check the buffers
     #[arg(long, visible_alias = "no-verify")]
     skip_verification: bool,
     /// List the devices, and copy nothing
-    #[arg(long)]
+    #[arg(long, short)]
     list: bool,
     #[command(flatten)]
     format: Format,

@@ -30,7 +30,7 @@ pub fn plot(sweep: &Sweep) -> String {
 }
 
 pub fn fit(sweep: &Sweep) -> String {
-    let Some(fit) = sweep.fit() else { return "Too few sizes to fit a line.".to_owned() };
+    let Some(fit) = sweep.fit() else { return "The sizes are too small to show a peak.".to_owned() };
     let half = fit.half_peak_bytes.map_or("is never reached".to_owned(), |bytes| format!("at {bytes}"));
     let checked = if sweep.verified { "verified" } else { "not verified" };
     format!("Start-up latency {}, peak {}, half of peak {half}; {checked}.", fit.startup_ns, fit.peak_gbps)
