@@ -48,7 +48,7 @@ impl Graph {
 
     fn describe_edge(&self, edge: EdgeIndex, way: Way) -> String {
         let Some((child, parent)) = self.links.edge_endpoints(edge) else { return String::new() };
-        let (from, to, medium) = (self.links[child], self.links[parent], self.links[edge].medium.name());
+        let (from, to, medium) = (self.links[child], self.links[parent], self.links[edge].name());
         match (from, to) {
             (Vertex::Switch(_), _) => format!("the uplink of {from} ({})", list(self.gpus_below(child))),
             (Vertex::InferredSwitch(_), _) => format!("the inferred link that {} share", list(self.gpus_below(child))),

@@ -140,6 +140,15 @@ impl Link {
         Self { medium, standing, count: None, nominal, both_ways: None, carried, filled, assumed: None }
     }
 
+    /// A link between GPUs that nothing declares, and that is too fast to be PCIe. Its medium is only a guess.
+    pub fn is_inferred_peer_link(&self) -> bool {
+        self.standing == Standing::Inferred && matches!(self.medium, Medium::Nvlink | Medium::Xgmi)
+    }
+
+    pub fn name(&self) -> &'static str {
+        if self.is_inferred_peer_link() { "fast peer link" } else { self.medium.name() }
+    }
+
     /// Its capacity, where a probe filled it.
     pub fn measured(&self, way: Way) -> Option<Gbps> {
         self.carried(way).filter(|_| self.filled[way as usize])

@@ -19,6 +19,8 @@ pub enum PathClass {
     Nvl,
     Xgmi,
     C2c,
+    /// By a fast link between GPUs that nothing declares.
+    Peer,
     /// Through one PCIe switch.
     Pix,
     /// Through several PCIe switches.
@@ -234,6 +236,7 @@ impl Graph {
         let class = |&(edge, _): &(EdgeIndex, Way)| {
             let (from, to) = self.links.edge_endpoints(edge)?;
             Some(match (self.links[edge].medium, self.links[from], self.links[to]) {
+                (_, _, Vertex::Gpu(_) | Vertex::Fabric) if self.links[edge].is_inferred_peer_link() => PathClass::Peer,
                 (Medium::Nvlink, ..) => PathClass::Nvl,
                 (Medium::Xgmi, ..) => PathClass::Xgmi,
                 (Medium::C2c, ..) => PathClass::C2c,

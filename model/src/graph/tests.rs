@@ -159,7 +159,7 @@ fn an_undeclared_link_is_inferred_and_an_idle_one_overruled() {
     assert_eq!(case.rates("gpu2-gpu3"), [255.0]);
     case.measure("gpu0-gpu1 gpu1-gpu0", Load::Alone, 275.0);
     case.measure("gpu2-gpu3 gpu3-gpu2", Load::Alone, 21.0);
-    assert_eq!([case.class("gpu0-gpu1"), case.class("gpu2-gpu3")], ["NVL", "PIX"]);
+    assert_eq!([case.class("gpu0-gpu1"), case.class("gpu2-gpu3")], ["PEER", "PIX"]);
     assert_eq!((case.rates("gpu0-gpu1 numa0-gpu1"), case.overruled()), (vec![275.0, 25.0], 1));
 }
 

@@ -1,7 +1,5 @@
 //! What other allocators would choose.
 
-use std::collections::HashMap;
-
 use itertools::Itertools;
 use lanemap_model::{GpuIndex, LinkEnd, LinkKind, Machine};
 
@@ -26,43 +24,62 @@ fn pair_score(machine: &Machine, a: usize, b: usize) -> u32 {
     pcie + 100 * u32::from(links.min(18))
 }
 
-struct Cutter<'a> {
-    machine: &'a Machine,
-    count: usize,
-    known: HashMap<Vec<usize>, (u32, Vec<Vec<usize>>)>,
+/// Sets of GPUs are bit masks.
+struct Cutter {
+    count: u32,
+    /// By set: the sum of its pairs' scores.
+    scores: Vec<u32>,
+    /// By set: the score of the best way to cut it up, and that way's first group.
+    cuts: Vec<Option<(u32, usize)>>,
 }
 
-impl Cutter<'_> {
-    fn score(&self, group: &[usize]) -> u32 {
-        group.iter().array_combinations().map(|[a, b]| pair_score(self.machine, *a, *b)).sum()
-    }
-
-    /// The best way to cut `gpus` into groups of `count` and at most one smaller. The first found wins a tie.
-    fn cut(&mut self, gpus: Vec<usize>) -> (u32, Vec<Vec<usize>>) {
-        let Some((&first, others)) = gpus.split_first() else { return (0, Vec::new()) };
-        if let Some(known) = self.known.get(&gpus) {
-            return known.clone();
+impl Cutter {
+    /// Into groups of `count` and at most one smaller. The first found wins a tie.
+    fn cut(&mut self, gpus: usize) -> (u32, usize) {
+        if let Some(known) = self.cuts[gpus] {
+            return known;
         }
-        let mut best: Option<(u32, Vec<Vec<usize>>)> = None;
-        for size in [self.count, gpus.len() % self.count].into_iter().filter(|size| (1..=gpus.len()).contains(size)) {
-            for mut group in others.iter().copied().combinations(size - 1) {
-                group.insert(0, first);
-                let (score, mut groups) = self.cut(others.iter().copied().filter(|gpu| !group.contains(gpu)).collect());
-                let score = score + self.score(&group);
-                if best.as_ref().is_none_or(|best| score > best.0) {
-                    groups.insert(0, group);
-                    best = Some((score, groups));
+        let (first, sizes) = (gpus & gpus.wrapping_neg(), [self.count, gpus.count_ones() % self.count]);
+        let (mut best, mut others) = ((0, 0_usize), 0_usize);
+        loop {
+            let group = first | others;
+            if sizes.contains(&group.count_ones()) {
+                let score = self.scores[group] + if group == gpus { 0 } else { self.cut(gpus ^ group).0 };
+                // In the policy's own order, the group that holds the lowest GPU not in both comes first.
+                let is_earlier =
+                    (group.count_ones(), group.reverse_bits()) > (best.1.count_ones(), best.1.reverse_bits());
+                if score > best.0 || score == best.0 && is_earlier {
+                    best = (score, group);
                 }
             }
+            others = others.wrapping_sub(gpus ^ first) & (gpus ^ first);
+            if others == 0 {
+                return *self.cuts[gpus].insert(best);
+            }
         }
-        self.known.entry(gpus).or_insert(best.unwrap_or_default()).clone()
     }
+}
+
+fn members(set: usize) -> impl Iterator<Item = usize> {
+    (0..usize::BITS - set.leading_zeros()).map(|bit| bit as usize).filter(move |gpu| set >> gpu & 1 == 1)
 }
 
 /// The best-effort policy of NVIDIA's go-gpuallocator: the best full group of the best way to cut up all the GPUs.
 pub fn nvidia(machine: &Machine, count: usize) -> Vec<GpuIndex> {
-    let mut cutter = Cutter { machine, count, known: HashMap::new() };
-    let groups = cutter.cut((0..machine.gpus.len()).collect()).1.into_iter().filter(|group| group.len() == count);
-    let best = groups.min_by_key(|group| std::cmp::Reverse(cutter.score(group))).expect("a full group");
-    best.into_iter().map(|gpu| GpuIndex(gpu as u16)).collect()
+    let gpus = machine.gpus.len();
+    let pairs = (0..gpus).map(|a| (0..gpus).map(|b| pair_score(machine, a, b)).collect_vec()).collect_vec();
+    let mut scores = vec![0];
+    for with in &pairs {
+        let joined = |(set, score): (usize, &u32)| score + members(set).map(|other| with[other]).sum::<u32>();
+        scores.extend(scores.iter().enumerate().map(joined).collect_vec());
+    }
+    let mut cutter = Cutter { count: count as u32, cuts: vec![None; scores.len()], scores };
+    let (mut left, mut groups) = ((1 << gpus) - 1, Vec::new());
+    while left != 0 {
+        let group = cutter.cut(left).1;
+        groups.extend(Some(group).filter(|group| group.count_ones() == cutter.count));
+        left ^= group;
+    }
+    let best = groups.into_iter().min_by_key(|group| std::cmp::Reverse(cutter.scores[*group])).expect("a full group");
+    members(best).map(|gpu| GpuIndex(gpu as u16)).collect()
 }

@@ -8,14 +8,14 @@ use crate::hints::selection::GpuSet;
 /// The chains that one search of more than [`super::EXHAUSTIVE`] GPUs may try: through one set, and through any of the node.
 const TRIES_IN_SET: usize = 1500;
 const TRIES_IN_NODE: usize = 25_000;
-const STEPS_PER_TRY: usize = 120;
+const STEPS_PER_TRY: usize = 200;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Shape {
     /// Through this many of the GPUs.
     Open(usize),
-    /// Through all of them, and back to the first.
-    Ring,
+    /// The same, and back to the first.
+    Ring(usize),
 }
 
 struct Walk {
@@ -50,7 +50,8 @@ impl Search<'_> {
     /// The best chain in `pool` that is faster than `floor`.
     pub(super) fn best_chain(&mut self, pool: GpuSet, shape: Shape, floor: f64) -> Option<Strand> {
         let links = self.links;
-        let length = if let Shape::Open(length) = shape { length } else { pool.len() };
+        let (Shape::Open(length) | Shape::Ring(length)) = shape;
+        let is_ring = matches!(shape, Shape::Ring(_));
         let nearest = |from| {
             let others = pool.without(from).numbers().filter(|_| pool.contains(from));
             others.sorted_by(|a, b| links.closeness((from, *b)).total_cmp(&links.closeness((from, *a)))).collect()
@@ -61,11 +62,12 @@ impl Search<'_> {
         let tries = match pool.len() {
             count if count <= self.exact_up_to => usize::MAX,
             count if count == length => TRIES_IN_SET,
+            _ if is_ring => TRIES_IN_NODE / 4,
             _ => TRIES_IN_NODE,
         };
         let mut walk = Walk {
             length,
-            is_ring: shape == Shape::Ring,
+            is_ring,
             nearest: (0..links.len()).map(nearest).collect(),
             fast: Vec::new(),
             floor,
@@ -76,7 +78,7 @@ impl Search<'_> {
         };
         self.raise_floor(&mut walk, pool, floor);
         let starts = pool.numbers().filter(|gpu| self.twins.leads(*gpu, pool)).collect_vec();
-        let starts = &starts[..if walk.is_ring { 1 } else { starts.len() }];
+        let starts = &starts[..if is_ring && length == pool.len() { 1 } else { starts.len() }];
         // Each start has an equal part of the tries that are left, so that a hopeless one cannot use them all.
         let mut left = tries;
         for (place, &start) in starts.iter().enumerate() {

@@ -11,7 +11,9 @@ use crate::hints::selection::GpuSet;
 const VISITS_AT_16: usize = 40_000;
 /// A packing of rings is worth trying if its bound promises this much more than the best so far.
 const WORTH_PACKING: f64 = 1.02;
-const PACKINGS: usize = 48;
+const PACKINGS: usize = 96;
+/// Sets whose best ring is under this share of the widest in the node are not told apart.
+const NARROWER_RING: f64 = 0.7;
 
 /// A limit that has ruled out a set: its capacity, and for each source the destinations of the routes that use it.
 struct Witness {
@@ -39,10 +41,14 @@ impl Search<'_> {
             Pattern::Pipeline => self.sweep_chains(floor).into_iter().collect(),
             Pattern::AllReduce => self.sweep_bounds(floor),
         };
-        if self.job.pattern != Pattern::AllReduce {
-            better.iter().for_each(|set| insert(ranking, *set, self.rate(*set)));
+        for set in better {
+            if self.job.pattern == Pattern::AllReduce {
+                self.rank([set], 0, ranking)
+            } else {
+                insert(ranking, set, self.rate(set))
+            }
         }
-        self.rank(seeds.iter().copied().chain(better), 0, ranking);
+        self.rank(seeds.iter().copied(), 0, ranking);
         if places > 0 {
             // Only the order among equals is left to find, so that the best rate is the same however it is asked for.
             let (best, rate) = ranking[0];
@@ -133,7 +139,7 @@ impl Search<'_> {
         Some(set)
     }
 
-    /// The sets whose bounds promise the most.
+    /// The sets whose bounds promise the most, in the order to try them.
     fn sweep_bounds(&mut self, floor: f64) -> Vec<GpuSet> {
         let mut promising: Vec<(GpuSet, f64)> = Vec::new();
         self.sweep(&mut |search, set, _| {
@@ -147,6 +153,18 @@ impl Search<'_> {
             }
             true
         });
-        promising.into_iter().map(|(set, _)| set).collect()
+        if promising.is_empty() {
+            return Vec::new();
+        }
+        // A bound cannot see that the fast links close no ring, so sets where they do come first. Such sets may all have lower
+        // bounds than the many where they do not, so one is also looked for directly.
+        let (steps, shape) = (self.steps, Shape::Ring(self.job.count));
+        let widest = self.best_chain(self.all, shape, 0.0).unwrap_or_default();
+        let mut single = |set| self.best_chain(set, shape, widest.1 * NARROWER_RING).map_or(0.0, |ring| ring.1);
+        let mut sets = promising.into_iter().map(|(set, _)| (set, single(set))).collect_vec();
+        sets.sort_by(|a, b| b.1.total_cmp(&a.1));
+        sets.insert(0, (widest.0.into_iter().collect(), widest.1));
+        self.steps = steps;
+        sets.into_iter().map(|(set, _)| set).filter(|set| !set.is_empty()).collect()
     }
 }

@@ -268,7 +268,8 @@ impl<'a> Search<'a> {
                 // A program that makes one ring of its ranks gets the best single ring.
                 let heaviest = strands.first().cloned().unwrap_or_default();
                 let floor = self.loads.slowest(heaviest.0.iter().copied().circular_tuple_windows()).0;
-                let mut single = self.best_chain(set, Shape::Ring, floor / SAME).unwrap_or((heaviest.0, floor));
+                let mut single =
+                    self.best_chain(set, Shape::Ring(set.len()), floor / SAME).unwrap_or((heaviest.0, floor));
                 for (ring, _) in strands.iter_mut().chain([&mut single]) {
                     let lowest = ring.iter().map(|at| self.links.gpus[*at]).position_min();
                     ring.rotate_left(lowest.unwrap_or(0));
