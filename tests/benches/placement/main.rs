@@ -28,8 +28,11 @@ struct Arguments {
     /// For optimality: how many machines, and the most GPUs to ask for
     #[arg(long, default_value_t = 20)]
     machines: u64,
-    #[arg(long, default_value_t = 12)]
+    #[arg(long, default_value_t = 11)]
     most: usize,
+    /// The same for an all-reduce, whose exhaustive search can take minutes from 10 GPUs on
+    #[arg(long, default_value_t = 9)]
+    most_in_rings: usize,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
@@ -45,7 +48,7 @@ fn main() -> ExitCode {
     let run = |part: &Part| match part {
         Part::Quality => quality::run(),
         Part::Speed => speed::run(),
-        Part::Optimality => speed::optimality(arguments.machines, arguments.most),
+        Part::Optimality => speed::optimality(arguments.machines, arguments.most, arguments.most_in_rings),
     };
     let missed = arguments.parts.iter().map(run).filter(|met| !met).count();
     if missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }

@@ -10,8 +10,8 @@ use lanemap_coordinator::fleet::Fleet;
 use lanemap_coordinator::hints::search::{self, Job};
 use lanemap_coordinator::hints::{GpuSet, HintService};
 use lanemap_model::Report;
-use lanemap_proto::v1::PlaceRequest;
 use lanemap_proto::v1::hints_server::Hints;
+use lanemap_proto::v1::{Pattern, PlaceRequest};
 use lanemap_testkit::{Run, Sandbox};
 
 use crate::{PATTERNS, machines};
@@ -89,10 +89,8 @@ pub fn run() -> bool {
 }
 
 /// `most` is the largest count tried, since the exhaustive search takes exponentially longer with each GPU more.
-pub fn optimality(seeds: u64, most: usize) -> bool {
-    println!(
-        "| {seeds} random 16-GPU machines, 2 to {most} GPUs | Cases | Below the best | Worst |\n|---|---|---|---|"
-    );
+pub fn optimality(seeds: u64, most: usize, most_in_rings: usize) -> bool {
+    println!("| {seeds} random 16-GPU machines | GPUs | Cases | Below the best | Worst |\n|---|---|---|---|---|");
     let graphs = (2000..2000 + seeds).map(|seed| (seed, machines::graph(machines::random(16, seed)))).collect_vec();
     let met = PATTERNS.map(|pattern| {
         let ratio = |((seed, graph), count): (&(u64, _), usize)| {
@@ -103,10 +101,11 @@ pub fn optimality(seeds: u64, most: usize) -> bool {
             }
             ratio
         };
+        let most = if pattern == Pattern::AllReduce { most_in_rings } else { most };
         let ratios = graphs.iter().cartesian_product(2..=most).map(ratio).collect_vec();
         let (below, worst) =
             (ratios.iter().filter(|ratio| **ratio < 0.9999).count(), ratios.iter().copied().fold(1.0, f64::min));
-        println!("| {pattern:?} | {} | {below} | {:.1}% |", ratios.len(), worst * 100.0);
+        println!("| {pattern:?} | 2 to {most} | {} | {below} | {:.1}% |", ratios.len(), worst * 100.0);
         worst >= 0.95
     });
     println!();

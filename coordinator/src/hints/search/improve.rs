@@ -11,9 +11,7 @@ use crate::hints::selection::GpuSet;
 const VISITS_AT_16: usize = 40_000;
 /// A packing of rings is worth trying if its bound promises this much more than the best so far.
 const WORTH_PACKING: f64 = 1.02;
-const PACKINGS: usize = 96;
-/// Sets whose best ring is under this share of the widest in the node are not told apart.
-const NARROWER_RING: f64 = 0.7;
+const PACKINGS: usize = 400;
 
 /// A limit that has ruled out a set: its capacity, and for each source the destinations of the routes that use it.
 struct Witness {
@@ -42,10 +40,11 @@ impl Search<'_> {
             Pattern::AllReduce => self.sweep_bounds(floor),
         };
         for set in better {
-            if self.job.pattern == Pattern::AllReduce {
-                self.rank([set], 0, ranking)
-            } else {
-                insert(ranking, set, self.rate(set))
+            let needed = ranking[0].1 * WORTH_PACKING;
+            let is_hopeless = self.job.pattern == Pattern::AllReduce
+                && (self.is_spent() || self.bound(set) < needed || self.is_priced_out(set, needed));
+            if !is_hopeless {
+                insert(ranking, set, self.rate(set));
             }
         }
         self.rank(seeds.iter().copied(), 0, ranking);
@@ -156,15 +155,9 @@ impl Search<'_> {
         if promising.is_empty() {
             return Vec::new();
         }
-        // A bound cannot see that the fast links close no ring, so sets where they do come first. Such sets may all have lower
-        // bounds than the many where they do not, so one is also looked for directly.
-        let (steps, shape) = (self.steps, Shape::Ring(self.job.count));
-        let widest = self.best_chain(self.all, shape, 0.0).unwrap_or_default();
-        let mut single = |set| self.best_chain(set, shape, widest.1 * NARROWER_RING).map_or(0.0, |ring| ring.1);
-        let mut sets = promising.into_iter().map(|(set, _)| (set, single(set))).collect_vec();
-        sets.sort_by(|a, b| b.1.total_cmp(&a.1));
-        sets.insert(0, (widest.0.into_iter().collect(), widest.1));
-        self.steps = steps;
-        sets.into_iter().map(|(set, _)| set).filter(|set| !set.is_empty()).collect()
+        // A bound cannot see that the fast links close no ring, so a set where they do is looked for directly.
+        let widest =
+            self.best_chain(self.all, Shape::Ring(self.job.count), 0.0).map(|ring| ring.0.into_iter().collect());
+        widest.into_iter().chain(promising.into_iter().map(|(set, _)| set)).collect()
     }
 }

@@ -25,7 +25,7 @@ use symmetry::Twins;
 
 const EXHAUSTIVE: usize = 8;
 /// What a search beyond [`EXHAUSTIVE`] GPUs may spend on rating sets. A step takes about a nanosecond.
-const STEPS: usize = 3_000_000;
+const STEPS: usize = 4_500_000;
 /// Rates that differ by less than this factor differ only by rounding.
 const SAME: f64 = 1.0 + 1e-6;
 
@@ -121,6 +121,8 @@ struct Search<'a> {
     /// By [`Twins::representative`].
     layouts: FxHashMap<GpuSet, Layout>,
     bounds: FxHashMap<GpuSet, f64>,
+    /// The price of each limit at the end of each packing that fell short of its bound.
+    tariffs: Vec<Vec<f64>>,
     steps: usize,
     /// Effort is limited only for more GPUs than this.
     exact_up_to: usize,
@@ -138,6 +140,7 @@ impl<'a> Search<'a> {
             loads: Loads::new(links),
             layouts: FxHashMap::default(),
             bounds: FxHashMap::default(),
+            tariffs: Vec::new(),
             steps: 0,
             exact_up_to: EXHAUSTIVE,
         }

@@ -16,7 +16,8 @@ const PIVOTS_PER_PAIR: usize = 20;
 /// Where the search is not exhaustive: what one packing may spend, and the share of its bound that is enough.
 const STEPS_PER_PACKING: usize = 2_000_000;
 const NEAR_ENOUGH: f64 = 0.995;
-const TRIES_PER_RING: usize = 2000;
+const TRIES_PER_RING: usize = 1000;
+const TRIES_PER_TARIFF: usize = 60;
 
 /// The revised simplex method. A limit gets a row only when a ring first uses it.
 struct Programme<'a> {
@@ -164,7 +165,12 @@ impl Search<'_> {
             let steps = if let Some(row) = prices.iter().position(|price| *price < -EPSILON) {
                 programme.pivot(None, &[row])
             } else {
-                let Some(ring) = self.profitable_ring(&members, &programme, &prices, pivot) else { break };
+                let Some(ring) = self.profitable_ring(&members, &programme, &prices, pivot) else {
+                    let share =
+                        |row: &Option<usize>| row.map_or(0.0, |row| prices[row] / programme.total().max(EPSILON));
+                    self.tariffs.extend((!self.is_exhaustive()).then(|| programme.rows.iter().map(share).collect()));
+                    break;
+                };
                 let hops = ring.iter().copied().circular_tuple_windows();
                 let rows = hops.flat_map(|hop| links.limits(hop)).map(|limit| programme.row(limit)).collect_vec();
                 programme.pivot(Some(ring), &rows)
@@ -174,6 +180,23 @@ impl Search<'_> {
         }
         let basic = programme.rings.into_iter().zip(programme.values);
         basic.filter_map(|(ring, rate)| Some((ring?, rate)).filter(|_| rate > 1e-6)).collect()
+    }
+
+    /// Whether the prices that ended an earlier packing suggest that `set` cannot reach `rate`. All limits together are
+    /// worth 1 at those prices, so it cannot unless some ring costs under 1 at that rate.
+    pub(super) fn is_priced_out(&mut self, set: GpuSet, rate: f64) -> bool {
+        let (links, count) = (self.links, set.len());
+        let routes = set.numbers().cartesian_product(set.numbers());
+        let too_dear = self.tariffs.iter().rposition(|tariff| {
+            let cost = |route| rate * links.limits(route).map(|limit| tariff[limit]).sum::<f64>();
+            let costs = Costs { count, costs: routes.clone().map(cost).collect() };
+            let mut tries = TRIES_PER_TARIFF;
+            let is_affordable = costs.of_ring(&costs.cheap_ring(0)) < PROFITABLE
+                || costs.complete(&mut vec![0], GpuSet::first(count).without(0_usize), 0.0, &mut tries);
+            self.steps += (40 + TRIES_PER_TARIFF - tries) * count * count;
+            !is_affordable
+        });
+        too_dear.inspect(|place| self.tariffs[*place..].rotate_left(1)).is_some()
     }
 
     fn profitable_ring(
