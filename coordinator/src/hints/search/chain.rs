@@ -59,11 +59,13 @@ impl Search<'_> {
         let widest = |gpu| {
             pool.numbers().flat_map(|other| [(gpu, other), (other, gpu)]).map(|r| links.ceiling(r)).fold(0.0, f64::max)
         };
+        // A try costs more among more GPUs.
+        let cost = pool.len().div_ceil(16);
         let tries = match pool.len() {
             count if count <= self.exact_up_to => usize::MAX,
             count if count == length => TRIES_IN_SET,
-            _ if is_ring => TRIES_IN_NODE / 4,
-            _ => TRIES_IN_NODE,
+            _ if is_ring => TRIES_IN_NODE / 4 / cost,
+            _ => TRIES_IN_NODE / cost,
         };
         let mut walk = Walk {
             length,
@@ -86,8 +88,11 @@ impl Search<'_> {
             walk.tries = part;
             self.extend(&mut walk, start, pool, pool, f64::INFINITY);
             left = left.saturating_sub(part - walk.tries);
+            if left == 0 {
+                break;
+            }
         }
-        self.steps += (tries - left) * STEPS_PER_TRY + 20 * pool.len().pow(2);
+        self.steps += (tries - left) * STEPS_PER_TRY * cost + 100 * pool.len().pow(2);
         walk.best
     }
 
