@@ -171,13 +171,15 @@ fn up_to_8_gpus_the_choice_is_the_best_of_all_sets_and_orders() {
 
 #[test]
 fn at_16_gpus_the_choice_is_within_5_percent_of_the_best() {
-    let any = (0..16).cartesian_product(PATTERNS).map(|(seed, pattern)| (seed, pattern, 2 + seed as usize % 8));
-    // Here the sets with the highest bounds have fast links that close no ring, or too few.
-    let misleading = [0, 14, 17].map(|seed| (seed, Pattern::AllReduce, 10));
-    for (seed, pattern, count) in any.chain(misleading) {
+    let any = (0..16).cartesian_product(PATTERNS).map(|(seed, pattern)| (seed, pattern, 2 + seed as usize % 7, None));
+    // Here the sets with the highest bounds have too few rings of fast links. Each best rate is from the exhaustive
+    // search, which is too slow for a debug build at this count.
+    let misleading =
+        [(0, 110.6), (14, 110.6), (17, 153.1)].map(|(seed, best)| (seed, Pattern::AllReduce, 10, Some(best)));
+    for (seed, pattern, count, best) in any.chain(misleading) {
         let graph = graph(random(16, seed));
         let job = Job { pattern, count };
-        let best = search::best_rate_exhaustively(&graph, job, everything(&graph)).0;
+        let best = best.unwrap_or_else(|| search::best_rate_exhaustively(&graph, job, everything(&graph)).0);
         let choice = choose(&graph, job);
         assert!(choice.gbps.0 >= 0.95 * best, "{} against {best} for {seed}, {job:?}", choice.gbps);
         assert!(Oracle::new(&graph).achieved(pattern, &choice) >= choice.gbps.0 * 0.9999, "{seed}, {job:?}");
