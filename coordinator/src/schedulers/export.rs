@@ -134,9 +134,10 @@ impl<'a> Job<'a> {
         let placed = self.each(|node| Ok(positions.position(node)))?;
         let unplaced = placed.iter().filter(|(_, position)| *position == Position::default());
         let unplaced = hostlist(unplaced.map(|(map, _)| map.report.name.as_str()));
-        self.notes.extend((!unplaced.is_empty()).then(|| {
-            format!("nothing says where {unplaced} stand in the network; start agents with --label rack=NAME")
-        }));
+        self.notes.extend(
+            (!unplaced.is_empty())
+                .then(|| format!("nothing places {unplaced} in the network; start agents with --label rack=NAME")),
+        );
         Ok(placed)
     }
 

@@ -16,7 +16,7 @@ impl SlurmNode {
 
     /// Somebody else has drained it, or it is down, or it waits to be rebooted.
     fn is_anothers(&self) -> bool {
-        let is_out = !self.reason.is_empty() || self.state.starts_with("drain");
+        let is_out = ["drain", "down", "fail", "inval"].iter().any(|state| self.state.starts_with(state));
         (is_out && !self.is_drained_as(OWN)) || self.state.starts_with("reboot") || self.state.contains(['@', '^'])
     }
 }
@@ -31,7 +31,7 @@ pub fn settle(verdict: &NodeDrain, fleet: &DrainsResponse, report_only: bool) ->
         Fitness::Sound => return resume(verdict, &slurm, report_only),
     };
     let reason = format!("{mark}{}", verdict.reason);
-    if slurm.is_anothers() || slurm.reason == reason {
+    if slurm.is_anothers() || (slurm.is_drained_as(mark) && slurm.reason == reason) {
         return Ok(None);
     }
     let is_capped = mark == SLOW && !slurm.is_drained_as(SLOW);

@@ -39,7 +39,7 @@ pub struct SlurmNode {
     weight: u32,
     available_features: Vec<String>,
     active_features: Vec<String>,
-    /// Why it is drained or down; empty if it is neither.
+    /// Why it is drained or down. Slurm 24.11 goes on showing it for a while after the node is back in service.
     reason: String,
 }
 
@@ -70,7 +70,7 @@ fn parse(line: &str) -> Option<SlurmNode> {
         weight: weight.parse().ok()?,
         available_features: list(available),
         active_features: list(active),
-        reason: if reason == "none" { String::new() } else { reason.to_owned() },
+        reason: reason.to_owned(),
     })
 }
 
