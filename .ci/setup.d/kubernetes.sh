@@ -2,13 +2,16 @@
 # Fetches a Kubernetes control plane, kubectl and Helm from conda-forge.
 set -euo pipefail
 
-prefix=${LANEMAP_TOOLS:-/var/tmp/lanemap-tools}/kubernetes
+# shellcheck source=.ci/common.sh
+. .ci/common.sh
 
-missing=false
+prefix=$tools/kubernetes
+
+is_whole=true
 for program in etcd kube-apiserver kube-scheduler kubectl helm; do
-    [ -x "$prefix/bin/$program" ] || missing=true
+    [ -x "$prefix/bin/$program" ] || is_whole=false
 done
-$missing || exit 0
+if $is_whole; then exit 0; fi
 
 if ! command -v micromamba >/dev/null; then
     echo "The Kubernetes tests need micromamba on PATH to fetch their tools, and will be skipped." >&2

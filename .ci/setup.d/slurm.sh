@@ -3,7 +3,9 @@
 # Nothing is installed on this machine. The packages come from the Debian mirror that its apt already uses.
 set -euo pipefail
 
-tools=${LANEMAP_TOOLS:-/var/tmp/lanemap-tools}
+# shellcheck source=.ci/common.sh
+. .ci/common.sh
+
 keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 packages=(slurmctld slurmd slurm-client munge base-files base-passwd bash coreutils dash libhwloc15)
 
@@ -47,6 +49,6 @@ unpack() {
 }
 
 mkdir -p "$tools"
-command -v ip >/dev/null || { apt-get -qq update && apt-get -qq install --no-install-recommends iproute2; }
+need_packages iproute2
 unpack bookworm 22.05
 unpack trixie 24.11

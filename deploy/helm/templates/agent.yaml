@@ -51,6 +51,8 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
             - {name: LANEMAP_LOCK_DIR, value: /run/lock}
+            # The driver compiles the probes' kernels once, and has nowhere else to keep them.
+            - {name: CUDA_CACHE_PATH, value: /var/lib/lanemap/.cuda}
             # The runtime shows it every GPU, and it claims none from the scheduler.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}

@@ -1,0 +1,96 @@
+//! The extender's answers, asked for as kube-scheduler asks.
+
+use lanemap_testkit::fleet::Coordinator;
+use lanemap_testkit::{Sandbox, items};
+use serde_json::{Value, json};
+
+use crate::{describe_machine_with_a_slow_link, report};
+
+fn pod(gpus: u32, pattern: &str) -> Value {
+    let limits = json!({"nvidia.com/gpu": gpus.to_string()});
+    json!({"metadata": {"annotations": {"lanemap/pattern": pattern}}, "spec": {"containers": [{"resources": {"limits": limits}}]}})
+}
+
+fn ask(coordinator: &Coordinator, verb: &str, arguments: Value) -> Value {
+    let (status, body) = coordinator.post(&format!("/v1/extender/{verb}"), &arguments);
+    assert_eq!(status, 200, "{body}");
+    serde_json::from_str(&body).expect("JSON")
+}
+
+fn passing(coordinator: &Coordinator, names: &[&str]) -> Value {
+    ask(coordinator, "filter", json!({"Pod": pod(1, ""), "Nodes": null, "NodeNames": names}))["NodeNames"].take()
+}
+
+fn scores<const N: usize>(coordinator: &Coordinator, pod: Value, names: [&str; N]) -> [u64; N] {
+    let answer = ask(coordinator, "prioritize", json!({"Pod": pod, "Nodes": null, "NodeNames": &names[..]}));
+    let score = |name| items(&answer).iter().find(|it| it["Host"] == name).and_then(|it| it["Score"].as_u64());
+    names.map(|name| score(name).expect("a whole number for each node"))
+}
+
+#[test]
+fn scores_follow_the_count_the_pattern_and_the_latest_report() {
+    let sandbox = Sandbox::default();
+    let coordinator = Coordinator::start(&sandbox, "--stale-after 1h");
+    report(&coordinator, "linked", "cube-mesh-8");
+    report(&coordinator, "plain", "pcie-8");
+    let scores = |gpus, pattern| scores(&coordinator, pod(gpus, pattern), ["linked", "plain", "stranger"]);
+    assert!(matches!(scores(4, "all-reduce"), [10, 1..5, 5]));
+    assert_eq!(scores(4, "no such pattern"), scores(4, "all-reduce"));
+    assert_eq!([scores(4, "host"), scores(1, "")], [[5, 10, 5]; 2]);
+    assert_eq!([scores(0, ""), scores(16, ""), scores(u32::MAX, "")], [[5, 5, 5]; 3]);
+    report(&coordinator, "linked", "cube-mesh-8 --fault gpu0:narrow");
+    assert_eq!(scores(4, "all-reduce"), [0, 10, 5]);
+}
+
+#[test]
+fn the_filter_answers_in_the_form_that_it_was_asked_in() {
+    let sandbox = Sandbox::default();
+    let coordinator = Coordinator::start(&sandbox, "");
+    report(&coordinator, "good", "pcie-2");
+    report(&coordinator, "bad", "pcie-2 --fault gpu1:corrupt");
+    let [good, bad, stranger] = ["good", "bad", "stranger"].map(|name| json!({"metadata": {"name": name}, "spec": {}}));
+    let filter = |gpus| {
+        let nodes = json!({"metadata": {}, "items": [good, bad, stranger]});
+        ask(&coordinator, "filter", json!({"Pod": pod(gpus, ""), "Nodes": nodes, "NodeNames": null}))
+    };
+    let answer = filter(1);
+    assert_eq!((&answer["Nodes"]["items"], &answer["NodeNames"]), (&json!([good, stranger]), &Value::Null));
+    assert!(answer["FailedAndUnresolvableNodes"]["bad"].as_str().unwrap().contains("gpu1"), "{answer}");
+    assert_eq!(items(&filter(0)["Nodes"]["items"]).len(), 3);
+    assert_eq!(passing(&coordinator, &["stranger", "bad", "good"]), json!(["stranger", "good"]));
+    assert_eq!(coordinator.post("/v1/extender/filter", &json!({"Pod": 7})).0, 400);
+}
+
+#[test]
+fn slow_nodes_are_filtered_up_to_the_cap_and_broken_ones_past_it() {
+    let sandbox = Sandbox::default();
+    let mut coordinator = Coordinator::start(&sandbox, "");
+    for (name, fault) in [("a", "narrow"), ("b", "narrow"), ("c", "narrow"), ("x", "missing"), ("y", "corrupt")] {
+        report(&coordinator, name, &format!("pcie-2 --fault gpu1:{fault}"));
+    }
+    let names = ["y", "x", "c", "b", "a"];
+    assert_eq!(passing(&coordinator, &names), json!(["c", "b"]));
+    assert_eq!(passing(&coordinator, &["c", "b"]), json!(["c", "b"]));
+    assert!(coordinator.get("/metrics").1.contains("lanemap_slow_nodes_beyond_cap 2\n"));
+    coordinator.process.says("3 nodes are slow, over the drain cap of 1, so these stay in service: b, c");
+    coordinator.run("drains").exits(0).says("a is set aside").says("b stays, being beyond the cap");
+    drop(coordinator);
+
+    assert_eq!(passing(&Coordinator::start(&sandbox, "--drain-cap 40%"), &names), json!(["c"]));
+    let watching = Coordinator::start(&sandbox, "--report-only");
+    assert_eq!(passing(&watching, &names), json!(names));
+    watching.run("drains").exits(0).says("x would be set aside");
+}
+
+#[test]
+fn a_failure_on_rate_alone_is_filtered_only_once_a_later_probe_confirms_it() {
+    let sandbox = Sandbox::default();
+    describe_machine_with_a_slow_link(&sandbox);
+    let coordinator = Coordinator::start(&sandbox, "");
+    report(&coordinator, "n1", "slow.json");
+    assert_eq!(coordinator.node("n1").unwrap()["status"], "fail");
+    assert_eq!(passing(&coordinator, &["n1"]), json!(["n1"]));
+    assert_eq!(scores(&coordinator, pod(1, ""), ["n1"]), [0]);
+    report(&coordinator, "n1", "slow.json");
+    assert_eq!(passing(&coordinator, &["n1"]), json!([]));
+}

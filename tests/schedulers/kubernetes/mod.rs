@@ -1,0 +1,121 @@
+//! The chart, the labels and the extender, before a real API server and scheduler.
+
+mod control_plane;
+
+use control_plane::{ControlPlane, node};
+use lanemap_testkit::fleet::{Coordinator, Daemon, Signal, eventually};
+use lanemap_testkit::{Run, Sandbox, items};
+use serde_json::{Value, json};
+
+use crate::report;
+
+const WITH_SCHEDULER: &str = "--set image.repository=lanemap --set scheduler.enabled=true";
+
+#[test]
+fn the_api_server_accepts_the_chart_and_every_label() {
+    let sandbox = Sandbox::default();
+    let Some(plane) = ControlPlane::start(&sandbox) else { return };
+    plane.helm("template lanemap").exits(1).says("image.repository");
+    let unusual = "--set agent.privileged=true,agent.nfdDir=,agent.kernelLog=false,agent.labels.pod=7,image.tag=2 \
+        --set coordinator.replicas=1,coordinator.drainCap=3,coordinator.reportOnly=true,coordinator.publicNames={a.example}";
+    for (release, values) in [("lanemap", ""), (&"x".repeat(53), unusual)] {
+        sandbox
+            .write("chart.yaml", plane.helm(&format!("template {release} {WITH_SCHEDULER} {values}")).exits(0).stdout);
+        assert_eq!(plane.kubectl("create --validate=strict -f chart.yaml").exits(0).stderr, "");
+    }
+    let pods = plane.get("deployments,daemonsets -l app.kubernetes.io/component!=scheduler");
+    assert_eq!(items(&pods["items"]).len(), 4);
+    for pod in items(&pods["items"]).iter().map(|owner| &owner["spec"]["template"]["spec"]) {
+        let container = &pod["containers"][0];
+        assert!(!container["resources"].to_string().contains("gpu"));
+        assert_eq!(pod["automountServiceAccountToken"], false);
+        let arguments = items(&container["args"]).iter().map(|word| word.as_str().unwrap());
+        Run::of(sandbox.command("").args(arguments).arg("--help")).exits(0);
+    }
+    let admits = |deployment: &str| {
+        let spec = plane.get(&format!("deployment {deployment}"))["spec"]["template"]["spec"].take();
+        plane.create(&[json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": deployment}, "spec": spec})]);
+    };
+    plane.kubectl("label namespace lanemap pod-security.kubernetes.io/enforce=restricted").exits(0);
+    ["lanemap-coordinator", "lanemap-scheduler"].into_iter().for_each(admits);
+
+    let coordinator = Coordinator::start(&sandbox, "--stale-after 1h");
+    let long = "y".repeat(200);
+    let places =
+        format!("--label 'rack=row 2/é' --label '-{long}={long}' --label example.com/pod=-").replace("l '", "l='");
+    for (name, simulation) in [("a", "nvswitch-8"), ("b", "pcie-4 --fault gpu1:narrow"), ("c", "pcie-1")] {
+        report(&coordinator, name, &format!("{simulation} {places} --nfd-dir ."));
+        let exported = coordinator.run(&format!("export nfd --node {name}")).exits(0).stdout;
+        let file = exported + &std::fs::read_to_string(sandbox.path("lanemap-features")).unwrap();
+        let labels = file.lines().filter(|line| !line.starts_with('#')).map(|line| line.split_once('=').unwrap());
+        plane.create(&[node(name, 8, labels.collect())]);
+    }
+    let selected = plane.kubectl("get nodes -o name -l lanemap.feature.node.kubernetes.io/peer-gbps>100");
+    assert_eq!(selected.exits(0).stdout, "node/a\n");
+
+    plane.create(&[node("no-agent", 8, json!({})), node("no-gpus", 0, json!({}))]);
+    Run::of(plane.within(&mut coordinator.command("unmatched kubernetes")))
+        .exits(1)
+        .says("no-agent no agent")
+        .says("1 of 4");
+}
+
+/// The chart's second scheduler, with the chart's own configuration and rights, started as its pod would start it.
+fn start_scheduler(sandbox: &Sandbox, plane: &ControlPlane, coordinator: &Coordinator) -> Daemon {
+    plane.helm(&format!("install lanemap {WITH_SCHEDULER}")).exits(0);
+    sandbox.run("credentials issue scheduler --certificate --authority keys -o keys/scheduler.pem").exits(0);
+    let token = plane.kubectl("create token lanemap-scheduler").exits(0).stdout;
+    let kubeconfig = plane.write_kubeconfig("scheduler.json", token.trim());
+    let config = plane.get("configmap lanemap-scheduler")["data"]["config.yaml"].as_str().expect("text").to_owned();
+    // The longer wait is for a debug build on a loaded machine.
+    let config =
+        config.replace("https://lanemap.lanemap.svc:7447", &coordinator.url).replace("Timeout: 1s", "Timeout: 60s");
+    let config = config.replace("/etc/lanemap/", "keys/");
+    sandbox.write("scheduler.yaml", format!("{config}clientConnection: {{kubeconfig: {}}}\n", kubeconfig.display()));
+    Daemon::start(&mut plane.program("kube-scheduler", "--config=scheduler.yaml --secure-port=0"))
+}
+
+/// The node that a new pod is bound to, or the scheduler's reason for leaving it pending.
+fn schedule(plane: &ControlPlane, name: &str, gpus: u32, pattern: &str, selector: Value) -> Result<String, String> {
+    let container = json!({"name": "job", "image": "job", "resources": {"limits": {"nvidia.com/gpu": gpus}}});
+    plane.create(&[json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "annotations": {"lanemap/pattern": pattern}},
+        "spec": {"schedulerName": "lanemap", "containers": [container], "nodeSelector": selector},
+    })]);
+    eventually("the scheduler to decide", || {
+        let pod = plane.get(&format!("pod {name}"));
+        let bound = pod["spec"]["nodeName"].as_str().map(|node| Ok(node.to_owned()));
+        bound.or(pod["status"]["conditions"][0]["message"].as_str().map(|reason| Err(reason.to_owned())))
+    })
+}
+
+#[test]
+fn the_scheduler_prefers_better_links_shuns_a_failed_node_and_outlives_the_coordinator() {
+    let sandbox = Sandbox::default();
+    let Some(plane) = ControlPlane::start(&sandbox) else { return };
+    sandbox.run("credentials create keys").exits(0);
+    let mut coordinator = Coordinator::start(&sandbox, "--stale-after 1h --credentials keys/coordinator.pem");
+    let machines = [("failed", "nvswitch-8 --fault gpu3:narrow"), ("linked", "cube-mesh-8"), ("plain", "pcie-8")];
+    for (name, simulation) in machines {
+        report(&coordinator, name, &format!("{simulation} --credentials keys/join.token"));
+    }
+    plane.create(&machines.map(|(name, _)| node(name, 8, json!({"is": name}))));
+    let _scheduler = start_scheduler(&sandbox, &plane, &coordinator);
+    let anywhere = |name, gpus, pattern| schedule(&plane, name, gpus, pattern, json!({}));
+
+    assert_eq!(anywhere("train-1", 4, "all-reduce").unwrap(), "linked");
+    assert_eq!(anywhere("stream", 4, "host").unwrap(), "plain");
+    assert_eq!(anywhere("train-2", 4, "").unwrap(), "linked");
+    assert_eq!(anywhere("train-3", 4, "").unwrap(), "plain");
+    let reason = anywhere("homeless", 4, "").unwrap_err();
+    assert!(reason.contains("lanemap: gpu3"), "{reason}");
+
+    plane.create(&[node("stranger", 8, json!({"is": "stranger"}))]);
+    assert_eq!(
+        eventually("a place", || plane.get("pod homeless")["spec"]["nodeName"].as_str().map(String::from)),
+        "stranger"
+    );
+
+    coordinator.process.stop(Signal::TERM);
+    assert_eq!(schedule(&plane, "unadvised", 4, "", json!({"is": "stranger"})).unwrap(), "stranger");
+}
