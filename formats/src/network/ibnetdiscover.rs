@@ -26,6 +26,11 @@ pub(super) fn read(text: &str) -> Result<Option<Network>, ReadError> {
         return Err(ReadError::at(first.line, message));
     }
     let neighbours = neighbours(&switches)?;
+    // The adapters' records come last, so without any the last switch may have lost some of its hosts.
+    if !text.lines().any(|line| line.split_whitespace().next() == Some("Ca")) {
+        let message = "the output stops before its first \"Ca\" record; the file is not whole";
+        return Err(ReadError::at(text.lines().count(), message));
+    }
     let levels = levels(&switches, &neighbours);
     let names = names(&switches);
     let as_declared = switches.into_iter().enumerate().map(|(place, switch)| {

@@ -20,6 +20,8 @@ fn cabling_becomes_levels_of_switches() {
         read(cut).unwrap_err().to_string(),
         "line 5: switch S-00000000000000b2 has no record; the file is not whole"
     );
+    let without_n4 = &text[..text.find("[2]\t\"H-00000000000000c4").unwrap()];
+    assert!(read(without_n4).unwrap_err().to_string().starts_with("line 20: the output stops"));
 }
 
 #[test]

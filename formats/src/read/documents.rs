@@ -27,7 +27,7 @@ pub(super) fn split(text: &str) -> Result<(Vec<Document<'_>>, Vec<Line<'_>>), Re
     let (mut documents, mut lines) = (Vec::new(), Vec::new());
     let (mut rest, mut number, mut pieces) = (text, 1, 0);
     while let Some(raw) = rest.split_inclusive('\n').next() {
-        let indent = rest.len() - rest.trim_start_matches([' ', '\t']).len();
+        let indent = rest.len() - rest.trim_start_matches([' ', '\t', '`']).len();
         let body = &rest[indent..];
         let skipped = if let Some(inside) = body.strip_prefix("<!--") {
             let unclosed = || ReadError::at(number, "this comment is never closed; the file was cut short");

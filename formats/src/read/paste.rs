@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::Regex;
 
 use super::ReadError;
@@ -9,14 +10,17 @@ use super::ReadError;
 /// No tool writes a longer line.
 const LONGEST_LINE: usize = 64 << 10;
 
-/// Drops colour codes, also those that have lost their escape character, and a reply's quotation marks. Makes line ends
-/// and spaces plain.
+/// Drops colour codes, also those that have lost their escape character, a reply's quotation marks, a web page's code
+/// tags, and what logs put before each line. Makes line ends and spaces plain.
 pub(super) fn tidy(text: &str) -> String {
     static NOISE: LazyLock<Regex> = LazyLock::new(|| {
         let escapes = r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\][^\x07\n]{0,200}\x07|\x1b\(B";
         let remains = r"(?:\^\[|\\e|\\033|\\x1b|\\u001b|␛|\x{fffd})?\[[0-9;]+m";
         let invisible = r"\x{a0}|\x{feff}|\x{200b}";
-        Regex::new(&format!(r"\r+\n?|{invisible}|{escapes}|{remains}|(?m:^(?:> ?)*> )")).expect("a valid pattern")
+        let timestamp = r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]{8,18}(?:Z|[+-][0-9:]{5})(?: |$)";
+        let margin = format!(r"(?mR:^(?:(?:> ?)*> |{timestamp}))");
+        Regex::new(&format!(r"\r+\n?|{invisible}|{escapes}|{remains}|</?(?:pre|code)>|{margin}"))
+            .expect("a valid pattern")
     });
     let mut plain = String::with_capacity(text.len());
     let mut kept_from = 0;
@@ -29,7 +33,23 @@ pub(super) fn tidy(text: &str) -> String {
         });
         kept_from = noise.end();
     }
-    plain + &text[kept_from..]
+    unlabelled(plain + &text[kept_from..])
+}
+
+/// `srun --label`, pdsh and clush start each line with its task or host. Output from several is left as it is.
+fn unlabelled(text: String) -> String {
+    fn split(line: &str) -> Option<(&str, &str)> {
+        let (label, rest) = line.trim_start_matches(' ').split_once(':')?;
+        let is_name = !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
+        (is_name && rest.chars().next().is_none_or(char::is_whitespace)).then_some((label, rest))
+    }
+    let labels = || text.lines().filter_map(split).map(|(label, _)| label);
+    // The rest may be prompts and fences.
+    let are_most = || labels().count() * 2 > text.lines().filter(|line| !line.trim().is_empty()).count();
+    if labels().all_equal_value().is_ok_and(|label| label != "Device") && are_most() {
+        return text.split_inclusive('\n').map(|line| split(line).map_or(line, |(_, rest)| rest)).collect();
+    }
+    text
 }
 
 /// A line that says something, without its indent.

@@ -41,6 +41,26 @@ const PASTES: &[fn(&str) -> String] = &[
     |text| format!("\u{feff}{}", text.trim_end()),
 ];
 
+#[test]
+fn output_that_came_through_a_log_or_a_web_page_is_the_same() {
+    for text in [NVIDIA, OTHERS].concat() {
+        for margin in ["0: ", " 12: ", "gpu-01.lab: ", "2026-05-01T10:00:00.123456789Z "] {
+            let logged: String = text.lines().map(|line| format!("{margin}{line}\n")).collect();
+            assert_eq!(read(&format!("$ cat log\n{logged}")), read(text), "{logged}");
+        }
+        assert_eq!(read(&format!("<pre><code>{text}</code></pre>")), read(text));
+    }
+    for text in NVIDIA {
+        assert_eq!(read(&format!("```{}```", text.trim())), read(text));
+    }
+}
+
+#[test]
+fn output_from_several_hosts_is_not_taken_for_one() {
+    let from = |host: &str| NVIDIA[2].lines().map(|line| format!("{host}: {line}\n")).collect::<String>();
+    assert!(read(&(from("n1") + &from("n2"))).is_err());
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 

@@ -57,9 +57,11 @@ pub(super) trait Element<'a>: Copy {
         let bits = |text: &str| {
             let mut set = Vec::new();
             // This word stands for ones without end, which name no particular CPU.
-            for (place, word) in text.rsplit(',').filter(|word| *word != "0xf...f").enumerate() {
-                let digits = word.trim_start_matches("0x");
-                let word = if digits.is_empty() { 0 } else { u32::from_str_radix(digits, 16).ok()? };
+            let words = text.rsplit(',').filter(|word| *word != "0xf...f").map(|word| word.trim_start_matches("0x"));
+            // A mask written by hand may leave out the commas.
+            let words = words.flat_map(|word| word.as_bytes().rchunks(8).chain(word.is_empty().then_some(&b"0"[..])));
+            for (place, digits) in words.enumerate() {
+                let word = u32::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()?;
                 let first = u16::try_from(place * 32).ok().filter(|first| usize::from(*first) < limits::CPUS)?;
                 set.extend((0..32).filter(|bit| word >> bit & 1 == 1).map(|bit| first + bit));
             }
@@ -82,5 +84,18 @@ impl<'a> Element<'a> for Node<'a, '_> {
     fn converted<T>(self, name: &str, convert: impl FnOnce(&'a str) -> Option<T>) -> Result<Option<T>, ReadError> {
         let Some(text) = self.attribute(name).map(str::trim).filter(|text| !text.is_empty()) else { return Ok(None) };
         convert(text).map(Some).ok_or_else(|| self.error(format!("\"{text:.80}\" is not a possible `{name}`")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mask_is_the_same_with_or_without_its_commas() {
+        for mask in ["0x000000ff,,0x00000003", "ff,00000000,00000003", "ff0000000000000003"] {
+            let xml = format!("<cpu affinity='{mask}'/>");
+            assert_eq!(parse(&xml).unwrap().root_element().mask("affinity").unwrap().to_string(), "0-1,64-71");
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::blame::{self, Culprit};
+use super::blame::{self, Culprit, Pair};
 use super::case::{Case, Notes};
 use super::{Finding, Part, Rule, Severity, setup};
 use crate::{Flow, Gap, Gpu, GpuState, Origin};
@@ -76,13 +76,23 @@ fn severity_of(gap: Gap, origin: Origin) -> Severity {
     if origin == Origin::Imported && gap != Gap::Corrupt { Severity::Warn } else { Severity::Fail }
 }
 
+fn pair_of(flow: Flow) -> Option<Pair> {
+    flow.route.as_peer().map(|(a, b)| (a.min(b), a.max(b)))
+}
+
+/// Another tool may fail a test on every GPU or every pair, without saying which of its copies went wrong.
+fn is_a_whole_test(case: &Case, failed: &[(Gap, Flow, Origin)]) -> bool {
+    let (gpus, flows) = (case.judged_gpus().count(), || failed.iter().map(|(_, flow, _)| *flow));
+    let singly = flows().filter_map(|flow| flow.route.gpus().exactly_one().ok()).unique().count();
+    gpus > 1 && (singly == gpus || flows().filter_map(pair_of).unique().count() == gpus * (gpus - 1) / 2)
+}
+
 /// Copies that all went wrong in one way, on GPUs whose state does not say so.
 fn check_copies(case: &Case, failed: &[(Gap, Flow, Origin)], notes: &mut Notes) {
     let Some(&(gap, _, origin)) = failed.first() else { return };
     let ((state, rule, what), severity) = (meaning(gap), severity_of(gap, origin));
     let gpus = failed.iter().flat_map(|(_, flow, _)| flow.route.gpus()).sorted_unstable().dedup().collect_vec();
-    if origin == Origin::Imported && gpus.len() > 1 {
-        // Another tool fails a whole test, without saying which of its copies went wrong.
+    if origin == Origin::Imported && is_a_whole_test(case, failed) {
         let message = format!("copies {what} in a test of {} GPUs, and the file does not say whose", gpus.len());
         let finding = Finding::new(case.machine, severity, rule, Part::Node, message).about(gpus);
         let cause = "A failing GPU or link, or peer access that the board does not carry out.";
@@ -95,14 +105,13 @@ fn check_copies(case: &Case, failed: &[(Gap, Flow, Origin)], notes: &mut Notes) 
         let finding = own.and_then(|gpu| of_state(case, case.machine.gpu(gpu)?, state, Some(flow)));
         notes.findings.extend(finding.map(|finding| Finding { severity, ..finding }));
     }
-    let pair_of = |flow: Flow| flow.route.as_peer().map(|(a, b)| (a.min(b), a.max(b)));
     let pairs = failed.iter().filter_map(|(_, flow, _)| pair_of(*flow));
     let pairs =
         pairs.filter(|(a, b)| !blamed.contains(a) && !blamed.contains(b)).sorted_unstable().dedup().collect_vec();
     // A probe gives up after a few hangs, so the pairs that it tried may all share one innocent GPU.
     let any_pair_works =
         case.peer_readings().any(|it| !it.flow.through_host && pairs.binary_search(&it.pair()).is_err());
-    let culprits = if pairs.len() > 1 && !any_pair_works {
+    let culprits = if pairs.len() > 1 && !any_pair_works && origin != Origin::Imported {
         vec![Culprit { part: Part::Node, pairs: pairs.into_iter().collect() }]
     } else {
         blame::culprits(pairs)

@@ -35,14 +35,19 @@ impl Fall {
 }
 
 pub fn check(case: &Case, notes: &mut Notes) {
-    let explained = notes.explained(|it| it.is_failure() || (it.severity == Severity::Warn && it.part != Part::Node));
+    // A warning about peer rates alone may be only a GPU's place in the machine, which explains no fall from them.
+    let is_of_rates_alone = |it: &Finding| matches!(it.rule, Rule::SlowPeer | Rule::SlowerThanStaging);
+    let explained = notes.explained(|it| {
+        it.is_failure() || (it.severity == Severity::Warn && it.part != Part::Node && !is_of_rates_alone(it))
+    });
     let is_open = |flow: Flow| flow.route.gpus().all(|gpu| case.is_judged(gpu) && !explained.contains(&gpu));
     notes.findings.extend(of_peer_groups(case, &is_open));
     notes.findings.extend(of_loaded_transfers(case, &is_open));
 }
 
-fn collapsed_in(case: &Case, group: &Group) -> Option<Vec<Fall>> {
-    let total = group.total.rate()?;
+/// A group's flows that collapsed, and the rest.
+fn split_group(case: &Case, group: &Group) -> Option<(Vec<Fall>, Vec<Fall>)> {
+    let (total, thresholds) = (group.total.rate()?, case.thresholds);
     let count = group.flows.len() as f64;
     let falls = group.flows.iter().map(|member| {
         let alone = case.report.rate(member.flow, Load::Alone)?.best;
@@ -51,35 +56,49 @@ fn collapsed_in(case: &Case, group: &Group) -> Option<Vec<Fall>> {
         Some(Fall { flow: member.flow, alone, loaded, sharers: count })
     });
     let mut falls: Vec<Fall> = falls.collect::<Option<_>>()?;
+    let most_kept = falls.iter().map(Fall::kept).fold(0.0, f64::max);
     // Flows that share a limit fall together, so one that fell further than the rest shares its limit with fewer.
-    let bar = falls.iter().map(Fall::kept).fold(0.0, f64::max) * case.thresholds.sibling_warn_ratio;
+    let bar = most_kept * thresholds.sibling_warn_ratio;
     let fallen = falls.iter().filter(|fall| fall.kept() < bar).count();
+    // A full link holds back its fastest flows first, so sharing never leaves one flow far slower than all the rest.
+    let is_starved = |fall: &&Fall| {
+        let as_slow = |other: &&Fall| other.loaded * thresholds.sibling_warn_ratio < fall.loaded;
+        most_kept >= thresholds.link_warn_ratio
+            && fall.kept() < most_kept.min(1.0) * thresholds.link_warn_ratio
+            && falls.iter().filter(as_slow).count() == 1
+    };
+    let starved = falls.iter().find(is_starved).map(|fall| fall.flow);
     for fall in &mut falls {
         let (from, to) = fall.flow.route.as_peer()?;
-        if case.paths.between(from, to).is_linked() {
+        if starved == Some(fall.flow) {
+            fall.sharers = 1.0;
+        } else if case.paths.between(from, to).is_linked() {
             let shares_an_end = |other: &&GroupFlow| other.flow.route.touches(from) || other.flow.route.touches(to);
             fall.sharers = group.flows.iter().filter(shares_an_end).count() as f64;
         } else if fall.kept() < bar {
             fall.sharers = fallen as f64;
         }
     }
-    falls.retain(|fall| fall.is_collapse(case));
-    Some(falls)
+    Some(falls.into_iter().partition(|fall| starved == Some(fall.flow) || fall.is_collapse(case)))
 }
 
-fn of_peer_groups(case: &Case, is_open: &impl Fn(Flow) -> bool) -> Option<Finding> {
+pub fn of_peer_groups(case: &Case, is_open: &impl Fn(Flow) -> bool) -> Option<Finding> {
     let groups = case.report.groups.iter().filter(|group| group.purpose == Purpose::PeerFlows);
-    let groups = groups.filter(|group| group.flows.iter().all(|member| is_open(member.flow)));
-    let judged = groups.filter_map(|group| Some((group, collapsed_in(case, group)?)));
-    let (sound, bad): (Vec<_>, Vec<_>) = judged.partition(|(_, falls)| falls.is_empty());
+    let (mut bad, mut held) = (Vec::new(), Vec::new());
+    for group in groups.filter(|group| group.flows.iter().all(|member| is_open(member.flow))) {
+        let (collapsed, rest) = split_group(case, group).unwrap_or_default();
+        bad.extend((!collapsed.is_empty()).then_some((group, collapsed)));
+        held.extend(rest);
+    }
     let falls = bad.iter().flat_map(|(group, falls)| falls.iter().map(move |fall| (*group, fall)));
     let (group, worst) = falls.min_by(|a, b| a.1.kept().total_cmp(&b.1.kept()))?;
 
     let touched = |falls: &[Fall]| falls.iter().flat_map(|fall| fall.flow.route.gpus()).collect_vec();
     let involved = bad.iter().flat_map(|(_, falls)| touched(falls)).sorted_unstable().dedup().collect_vec();
     let in_every_group = |gpu: &GpuIndex| bad.iter().all(|(_, falls)| touched(falls).contains(gpu));
-    let ran_well =
-        |gpu: &GpuIndex| sound.iter().flat_map(|(group, _)| &group.flows).any(|it| it.flow.route.touches(*gpu));
+    // A flow that is hardly faster than the collapsed one, even when sound, clears neither of its GPUs.
+    held.retain(|it| it.loaded * case.thresholds.sibling_warn_ratio > worst.loaded);
+    let ran_well = |gpu: &GpuIndex| held.iter().any(|it| it.flow.route.touches(*gpu));
     let suspects = involved.iter().copied().filter(in_every_group).collect_vec();
     let uncleared = suspects.iter().copied().filter(|gpu| !ran_well(gpu)).collect_vec();
     let (part, gpus) = match (&suspects[..], &uncleared[..]) {

@@ -27,7 +27,7 @@ pub use links::links_up;
 pub use thresholds::Thresholds;
 
 use crate::infer::Inferred;
-use crate::{Flow, Origin, Report};
+use crate::{Flow, GpuIndex, Origin, Report};
 
 pub fn judge(report: &Report, inferred: &Inferred, thresholds: &Thresholds) -> Verdict {
     let case = Case::new(report, thresholds);
@@ -51,6 +51,12 @@ pub fn doubts(report: &Report, thresholds: &Thresholds) -> Vec<Flow> {
     let scattered = case.readings().filter(|reading| !reading.is_steady(thresholds));
     let flows = few.chain(scattered).filter(|reading| reading.origin != Origin::Imported).map(|reading| reading.flow);
     flows.chain(apply_rules(&case, &Inferred::default()).doubts).sorted_unstable().dedup().collect()
+}
+
+/// The two GPUs of a peer copy that collapsed beside others, while nothing shows which of them is at fault.
+pub fn collapsed_pair(report: &Report, thresholds: &Thresholds) -> Option<(GpuIndex, GpuIndex)> {
+    let finding = load::of_peer_groups(&Case::new(report, thresholds), &|_| true)?;
+    if let Part::Pair(a, b) = finding.part { Some((a, b)) } else { None }
 }
 
 fn apply_rules(case: &Case, inferred: &Inferred) -> Notes {

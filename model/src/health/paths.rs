@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::shortfall::{Basis, Expected};
 use super::{Thresholds, products};
-use crate::{Engine, Gbps, Gpu, GpuIndex, LinkEnd, LinkKind, Machine, PcieLink, PeerLink};
+use crate::{Engine, Gbps, Gpu, GpuIndex, LinkEnd, LinkKind, Machine, NumaId, PcieLink, PeerLink};
 
 /// AMD's copy engines fill one XGMI link, however many are bundled.
 const XGMI_COPY_ENGINE: Gbps = Gbps(50.0);
@@ -17,6 +17,7 @@ pub enum Path {
     Linked { kind: LinkKind, count: Option<u16>, whole_gbps: Option<u32> },
     SameSwitch,
     SameNuma,
+    SameSocket,
     AcrossNuma,
     Unknown,
 }
@@ -52,6 +53,7 @@ impl fmt::Display for Path {
             Self::Linked { kind, .. } => f.write_str(link_name(kind)),
             Self::SameSwitch => f.write_str("same switch"),
             Self::SameNuma => f.write_str("same NUMA node"),
+            Self::SameSocket => f.write_str("same socket"),
             Self::AcrossNuma => f.write_str("across NUMA nodes"),
             Self::Unknown => f.write_str("unknown path"),
         }
@@ -79,12 +81,14 @@ impl Paths {
             let numa = gpu.numa.iter().exactly_one().ok().copied();
             (machine.link(gpu.index, LinkEnd::Fabric).map(|link| Path::over(machine, link)), top_switch, numa)
         };
+        let socket = |numa: &NumaId| machine.numa_node(*numa)?.socket;
         let places = machine.gpus.iter().map(place).collect_vec();
         let mut table = (places.iter().cartesian_product(&places))
             .map(|ends| match ends {
                 ((Some(a), ..), (Some(b), ..)) => *a.min(b),
                 ((_, Some(a), _), (_, Some(b), _)) if a == b => Path::SameSwitch,
                 ((.., Some(a)), (.., Some(b))) if a == b => Path::SameNuma,
+                ((.., Some(a)), (.., Some(b))) if socket(a).is_some() && socket(a) == socket(b) => Path::SameSocket,
                 ((.., Some(_)), (.., Some(_))) => Path::AcrossNuma,
                 _ => Path::Unknown,
             })

@@ -13,6 +13,8 @@ use crate::{Gbps, GpuIndex, Load, Origin};
 
 /// Just above PCIe Gen5 x16: a faster copy went over some other link.
 const PCIE_AT_MOST: Gbps = Gbps(64.0);
+/// The least of its usual rate that a healthy PCIe peer copy keeps between sockets.
+const FAR_SHARE: f64 = 0.5;
 
 pub fn check(case: &Case, notes: &mut Notes) {
     let on_any_path = notes.explained(|it| match it.part {
@@ -91,6 +93,13 @@ fn against_siblings(case: &Case, class: &PeerClass, readings: &[&Reading], slow:
     if least > most * thresholds.sibling_warn_ratio.max(thresholds.fail_ratio) {
         return;
     }
+    // An unknown path may cross sockets. Without host rates, a narrow link is as likely a cause.
+    let may_be_far = |reading: &Reading, usual: Gbps| {
+        class.path == Path::Unknown
+            && usual <= PCIE_AT_MOST
+            && reading.rate.best > usual * FAR_SHARE
+            && case.best_host_reading(reading.from).is_some()
+    };
     let mut slow_gpus = BTreeSet::new();
     // A quick probe measures each pair one way only, so a route has to count at both its ends.
     let is_one_way = readings.iter().all(|it| it.from < it.to);
@@ -111,7 +120,7 @@ fn against_siblings(case: &Case, class: &PeerClass, readings: &[&Reading], slow:
             let is_placement =
                 !class.path.is_linked() && usual <= PCIE_AT_MOST && case.best_host_reading(gpu).is_some();
             let expected = Expected::of_siblings(usual, !is_bridges && !is_placement);
-            let own = readings.iter().filter(|it| ends(it).contains(&gpu));
+            let own = readings.iter().filter(|it| ends(it).contains(&gpu) && !may_be_far(it, usual));
             let own = own.filter_map(|it| Shortfall::of(it, expected, thresholds)).collect_vec();
             let mildest = own.iter().filter(|it| it.severity > Severity::Info).map(|it| it.severity).min();
             slow.extend(own.iter().map(|it| it.at_most(mildest.unwrap_or(Severity::Info))));
@@ -120,7 +129,7 @@ fn against_siblings(case: &Case, class: &PeerClass, readings: &[&Reading], slow:
     }
     let rest = || readings.iter().copied().filter(|it| !slow_gpus.contains(&it.from) && !slow_gpus.contains(&it.to));
     let Some(usual) = typical(profiles(rest(), roles[0]).values().map(|it| it.worst)) else { return };
-    for reading in rest() {
+    for reading in rest().filter(|it| !may_be_far(it, usual)) {
         // One cell of another tool's matrix may be a hiccup, unless the way back is slow too.
         let back = || case.report.rate(reading.flow.opposite(), Load::Alone);
         let is_repeated =

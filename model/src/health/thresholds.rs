@@ -61,7 +61,7 @@ impl Default for Thresholds {
             pcie_efficiency: 0.82,
             peer_link_efficiency: 0.8,
             kernel_efficiency: 0.9,
-            staging_ratio: 0.75,
+            staging_ratio: 0.65,
             collapse_ratio: 0.4,
             min_samples: 3,
             steady_ratio: 0.65,

@@ -1,6 +1,7 @@
 //! Copies between GPUs, for every ordered pair.
 
 mod batches;
+mod company;
 
 pub use batches::tournament;
 use itertools::{Itertools, iproduct};
@@ -55,6 +56,7 @@ pub fn probe(session: &mut Session, level: Level) {
         }
     }
     session.nest_progress(None);
+    company::probe(session, &direct);
 }
 
 pub fn first_flow((a, b): Pair) -> Flow {

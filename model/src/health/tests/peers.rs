@@ -109,6 +109,15 @@ fn a_collapse_is_blamed_on_the_gpu_that_every_fall_has() {
 }
 
 #[test]
+fn a_slow_flow_that_halves_beside_a_sound_one_warns_and_a_fast_one_that_gives_way_does_not() {
+    let rig = pcie_box(4).samples(write(0, 1), &[6.0; 3]).samples(write(2, 3), &[6.0; 3]);
+    let at = |rig: &Rig, a, b| rig.clone().together(Purpose::PeerFlows, &[(write(0, 1), a), (write(2, 3), b)]);
+    assert_eq!(at(&rig, 2.9, 6.0).found(), ["warn collapse gpu0-gpu1"]);
+    at(&rig, 3.0, 3.0).passes();
+    at(&rig.samples(write(0, 1), &[12.0; 3]), 6.0, 6.0).passes();
+}
+
+#[test]
 fn wrong_data_between_two_gpus_fails_that_pair_whatever_its_speed_and_the_rest_is_judged() {
     let rig = a100_board().fabric(12).peers(|_, _| 275.0).figure(write(2, 5), Load::Duplex, Figure::Gap(Gap::Corrupt));
     assert_eq!(rig.found(), ["fail corrupt gpu2-gpu5"]);
@@ -146,6 +155,15 @@ fn another_tools_failed_pattern_check_is_one_finding() {
     rig.0.origin = Origin::Imported;
     let corrupt = |rig: Rig, gpu| rig.figure(copy(&format!("numa0-gpu{gpu}")), Load::Alone, Figure::Gap(Gap::Corrupt));
     assert_eq!((0..4).fold(rig, corrupt).found(), ["fail corrupt node"]);
+}
+
+#[test]
+fn another_tools_failure_on_named_routes_is_blamed_on_their_gpu() {
+    let mut rig = pcie_box(4);
+    rig.0.origin = Origin::Imported;
+    let corrupt = |rig: Rig, gpu| rig.figure(write(gpu, 3), Load::Alone, Figure::Gap(Gap::Corrupt));
+    assert_eq!((0..1).fold(rig.clone(), corrupt).found(), ["fail corrupt gpu0-gpu3"]);
+    assert_eq!((0..3).fold(rig, corrupt).found(), ["fail corrupt gpu3 peer links"]);
 }
 
 #[test]
