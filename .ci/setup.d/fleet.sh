@@ -2,21 +2,15 @@
 # What tests/fleet needs: PostgreSQL, strace, and two gRPC clients that are not ours.
 set -euo pipefail
 
-tools=${LANEMAP_TOOLS:-/var/tmp/lanemap-tools}
-as_root=()
-[ "$(id -u)" = 0 ] || as_root=(sudo)
+# shellcheck source=.ci/common.sh
+. .ci/common.sh
 
-missing=()
-compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null || missing+=(postgresql)
-command -v strace >/dev/null || missing+=(strace)
-python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
-if [ ${#missing[@]} -gt 0 ]; then
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
-fi
+compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null || need_packages postgresql
+need_packages strace
 
 mkdir -p "$tools"
 if ! "$tools/grpc-python/bin/python" -c 'import grpc_tools' 2>/dev/null; then
+    need_packages python3 python3-venv
     python3 -m venv --clear "$tools/grpc-python"
     "$tools/grpc-python/bin/pip" install --quiet --disable-pip-version-check 'grpcio-tools>=1.60,<2'
 fi

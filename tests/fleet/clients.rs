@@ -1,23 +1,17 @@
 //! Clients that share no code with the coordinator.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use lanemap_testkit::fleet::{Coordinator, Signal, probed, simulation};
-use lanemap_testkit::{Run, Sandbox, items, skip};
+use lanemap_testkit::{Run, Sandbox, items, tool};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::reported;
 
-/// From the folder that `.ci/setup.d/fleet.sh` fills.
-fn tool(path: &str) -> Option<PathBuf> {
-    let folder = std::env::var_os("LANEMAP_TOOLS").unwrap_or("/var/tmp/lanemap-tools".into());
-    Some(Path::new(&folder).join(path)).filter(|tool| tool.exists())
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn a_generated_python_client_gets_a_placement() {
-    let Some(python) = tool("grpc-python/bin/python").or_else(|| skip("run .ci/setup.d/fleet.sh")) else { return };
+    let Some(python) = tool("grpc-python/bin/python") else { return };
     let sandbox = Sandbox::default();
     let coordinator = Coordinator::start(&sandbox, "");
     let _link = reported(&coordinator, &probed(&simulation("pcie-8", "n1", &[]))).await;
@@ -36,10 +30,8 @@ async fn a_generated_python_client_gets_a_placement() {
 #[tokio::test(flavor = "multi_thread")]
 async fn grpcurl_gets_a_placement_by_reflection() {
     let sandbox = Sandbox::default();
-    let on_path = || sandbox.program("grpcurl").arg("-version").output().ok().map(|_| "grpcurl".into());
-    let Some(grpcurl) = tool("grpcurl/bin/grpcurl").or_else(on_path).or_else(|| skip("there is no grpcurl")) else {
-        return;
-    };
+    let on_path = sandbox.program("grpcurl").arg("-version").output().ok().map(|_| "grpcurl".into());
+    let Some(grpcurl) = on_path.or_else(|| tool("grpcurl/bin/grpcurl")) else { return };
     let coordinator = Coordinator::start(&sandbox, "");
     let _link = reported(&coordinator, &probed(&simulation("pcie-8", "n1", &[]))).await;
     let call = |request: &str, method: &str| {

@@ -33,6 +33,7 @@ async fn http_gives_what_the_commands_print() {
     );
 
     sandbox.write("fleet.json", coordinator.get("/v1/map").1);
+    assert_eq!(sandbox.json("nodes n2 --from fleet.json")["nodes"][0]["gpus"], 3);
     assert_eq!(items(&sandbox.json("affinity --from fleet.json")["ranks"]).len(), 6);
 }
 

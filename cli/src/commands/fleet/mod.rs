@@ -64,11 +64,12 @@ impl Selection {
     }
 
     fn connection(&self) -> Result<Connection> {
-        if !self.remote.is_given() {
-            return Err(Failure::usage("this needs a fleet: give --coordinator URL, or set LANEMAP_COORDINATOR"));
-        }
-        self.remote.connection()
+        if self.remote.is_given() { self.remote.connection() } else { Err(no_fleet()) }
     }
+}
+
+fn no_fleet() -> Failure {
+    Failure::usage("this needs a fleet: give --coordinator URL, or set LANEMAP_COORDINATOR")
 }
 
 /// A few nodes by name, or many by number.

@@ -1,19 +1,21 @@
 //! `lanemap nodes`.
 
+use std::io::Write;
 use std::time::{Duration, SystemTime};
 
 use lanemap_model::Timestamp;
 use lanemap_proto::v1::{Change, ListNodesRequest, ListNodesResponse, NodeSummary, RemoveRequest, WatchRequest};
 
-use super::{Selection, listed};
+use super::{listed, no_fleet};
 use crate::commands::block_on;
 use crate::failure::{Failure, Result};
-use crate::output::{self, FAIL, Format, Table, WARN, paint, wrap};
+use crate::output::{FAIL, Format, Table, WARN, paint, wrap};
+use crate::source::{Need, Source};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    selection: Selection,
+    #[arg(value_name = "NODE", value_delimiter = ',')]
+    names: Vec<String>,
     /// Forget the nodes named, with their history and their certificates
     #[arg(long, conflicts_with = "watch")]
     remove: bool,
@@ -22,11 +24,17 @@ pub struct Args {
     watch: bool,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    source: Source,
 }
 
 impl Args {
     pub fn run(self) -> Result {
-        let (mut fleet, nodes) = (self.selection.connection()?.fleet(), self.selection.names());
+        if self.source.is_this_machine() {
+            return Err(no_fleet());
+        }
+        let (mut fleet, nodes) =
+            (self.source.connect(Need::Recent)?.fleet(), [self.source.nodes(), self.names].concat());
         block_on(async {
             if self.remove {
                 let done = fleet.remove(RemoveRequest { nodes }).await?.into_inner();
@@ -38,7 +46,11 @@ impl Args {
             let mut changes = fleet.watch(WatchRequest { nodes }).await?.into_inner();
             while let Some(change) = changes.message().await? {
                 let json = || serde_json::to_string(&change).map(|line| line + "\n").map_err(Failure::unavailable);
-                output::print(&if self.format.json { json()? } else { render_change(&change) })?;
+                let text = if self.format.json { json()? } else { render_change(&change) };
+                if anstream::stdout().write_all(text.as_bytes()).is_err() {
+                    // Its reader has gone.
+                    return Ok(());
+                }
             }
             Err(Failure::unavailable("the coordinator ended the stream"))
         })
