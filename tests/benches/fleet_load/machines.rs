@@ -1,4 +1,4 @@
-//! Unlike nodes. A few hundred machines are really probed; each node is one of them with its own identity, place and
+//! Unlike nodes. Over a hundred machines are really probed; each node is one of them with its own identity, place and
 //! rates, so that no two reports are equal and nothing can be cached across nodes.
 
 use lanemap_model::{Figure, Report, Vitals};
@@ -10,7 +10,7 @@ use rand_pcg::Pcg64;
 use rayon::prelude::*;
 
 const KINDS: [&str; 4] = ["nvswitch-8", "pcie-8", "nvswitch-8", "cube-mesh-8"];
-const OF_EACH_KIND: usize = 64;
+const OF_EACH_KIND: usize = 32;
 const FAULTS: [&str; 2] = ["gpu3:narrow", "gpu6:half"];
 
 const RACK_NODES: usize = 16;

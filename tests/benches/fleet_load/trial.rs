@@ -39,16 +39,20 @@ pub fn run(probed: &Probed, nodes: usize, query_seconds: u64) -> Figures {
     let remotes = agents::enrol(&coordinator.url, &authority, nodes);
     let (runtime, started) = (single_threaded(), Instant::now());
     let note = |phase: &str, process: &Daemon| {
-        eprintln!("{nodes} nodes, {:5.1?}, {:4} MiB: {phase}", started.elapsed(), process.memory("VmRSS") >> 20);
+        let (time, mib) = (started.elapsed().as_secs_f64(), process.memory("VmRSS") >> 20);
+        let (its_cpu, own_cpu) = (cpu_seconds(process.pid()), cpu_seconds(std::process::id()));
+        eprintln!(
+            "{nodes} nodes, {time:5.1} s, {mib:4} MiB, CPU {its_cpu:4.1} s and the load's {own_cpu:4.1} s: {phase}"
+        );
     };
 
     let agents = runtime.block_on(Agents::attach(&remotes, probed));
     note("attached", &coordinator.process);
     let first_reports_per_second = runtime.block_on(agents.flood(probed, 1));
     note("first reports stored", &coordinator.process);
-    let cpu_before = cpu_seconds(&coordinator.process);
+    let cpu_before = cpu_seconds(coordinator.process.pid());
     let later_reports_per_second = runtime.block_on(agents.flood(probed, 2));
-    let cpu_ms_per_report = (cpu_seconds(&coordinator.process) - cpu_before) * 1e3 / nodes as f64;
+    let cpu_ms_per_report = (cpu_seconds(coordinator.process.pid()) - cpu_before) * 1e3 / nodes as f64;
     note("later reports stored", &coordinator.process);
 
     let trickled = query_seconds as usize * BACKGROUND_REPORTS as usize;
@@ -111,8 +115,8 @@ async fn dial(remote: &Remote) -> lanemap_proto::Connection {
     remote.dial(0).await.expect("a connection")
 }
 
-fn cpu_seconds(process: &Daemon) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.pid())).expect("a live process");
+fn cpu_seconds(pid: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).expect("a live process");
     let user_and_system = stat.rsplit_once(") ").expect("a name in brackets").1.split(' ').skip(11).take(2);
     let ticks: f64 = user_and_system.map(|ticks| ticks.parse::<f64>().expect("a count")).sum();
     ticks / rustix::param::clock_ticks_per_second() as f64
