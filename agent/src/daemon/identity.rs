@@ -92,7 +92,7 @@ impl Identity {
             }
         }
         // On disk first: if the answer were lost with the key, the name would be held by nobody.
-        let key = KeyPair::generate().map_err(local)?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(local)?;
         self.folder.write(KEY, key.serialize_pem().as_bytes()).map_err(local)?;
         self.folder.remove(CERTIFICATE);
         self.certificate = None;

@@ -24,6 +24,11 @@ use super::{Identity, Role};
 
 pub(super) const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// P-256 makes a handshake several times cheaper than rcgen's default, which tells when a whole fleet dials at once.
+pub(super) fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     certificate: CertificateDer<'static>,
@@ -51,7 +56,7 @@ impl Authority {
     pub const LONGEST_LIFE: Duration = DAY.saturating_mul(3653);
 
     pub fn create() -> Result<Self, AuthorityError> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let name = format!("Lanemap fleet {}", Fingerprint::of(key.public_key_raw()));
         let mut params = params(&name, 10 * Self::LONGEST_LIFE);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -106,7 +111,7 @@ impl Authority {
 
     /// A new key with its client certificate. No store is involved, so thousands take a second.
     pub fn issue(&self, role: Role, name: &NodeName, life: Duration) -> Result<Credentials, AuthorityError> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok((self.certify(&key, role, name, life)? + &key.serialize_pem()).parse()?)
     }
 

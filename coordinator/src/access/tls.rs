@@ -72,7 +72,7 @@ impl Tls {
         if let Some((_, acceptor)) = current.as_ref().filter(|(made, _)| made.elapsed() < CERTIFICATE_LIFE / 2) {
             return Ok(acceptor.clone());
         }
-        let key = rcgen::KeyPair::generate().map_err(general)?;
+        let key = super::authority::new_key().map_err(general)?;
         let certificate = self.authority.certify_coordinator(&key, &self.names, CERTIFICATE_LIFE).map_err(general)?;
         let mut config = ServerConfig::builder_with_provider(cryptography())
             .with_protocol_versions(&[&rustls::version::TLS13])?
