@@ -65,7 +65,16 @@ fn a_false_declaration_is_shown_beside_the_measurement() {
         .says("gpu0, gpu1: declared with no switch in common; measured sharing 25.0 GB/s");
 }
 
-/// The benchmark runs 1,000. On seed 224, a full memory hides a switch that has a narrow GPU.
+/// This machine has four GPUs and one node, whose memory they can fill.
+#[test]
+fn the_only_nodes_memory_is_not_passed_off_as_a_switch() {
+    let node = map("random --seed 78");
+    let doubted = items(&node["shared_links"]).iter().filter(|link| link["may_be_memory"] == true).cloned().collect();
+    assert_eq!(links(&doubted, 130.0), json!([[0, 1, 2, 3]]));
+    assert_eq!(node["disagreements"], json!([]));
+}
+
+/// The benchmark runs 1,000. On seed 224, the only node's full memory hides a switch that has a narrow GPU.
 #[test]
 fn random_machines_come_out_wholly_right() {
     let cases = (0..24).chain([224]).map(|seed| (seed, 0.0)).chain((24..32).map(|seed| (seed, 0.2)));

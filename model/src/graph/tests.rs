@@ -52,7 +52,13 @@ impl Case {
 
     fn share(&mut self, gpus: &[u16], gbps: f64, numa: Option<u16>) {
         let gpus = gpus.iter().copied().map(GpuIndex).collect();
-        let shared = SharedLink { gpus, direction: Direction::ToGpu, gbps: Gbps(gbps), numa: numa.map(NumaId) };
+        let shared = SharedLink {
+            gpus,
+            direction: Direction::ToGpu,
+            gbps: Gbps(gbps),
+            numa: numa.map(NumaId),
+            may_be_memory: false,
+        };
         self.inferred.shared_links.push(shared);
     }
 

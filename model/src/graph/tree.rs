@@ -142,6 +142,7 @@ impl Graph {
         {
             let edge = match shared.numa {
                 Some(numa) => self.interconnect_to(numa, shared),
+                None if shared.may_be_memory => None,
                 None => self.switch_over(&shared.gpus).and_then(|switch| {
                     let way = if shared.direction == Direction::ToHost { Way::Forward } else { Way::Backward };
                     Some((self.uplinks[switch.index()]?, way))

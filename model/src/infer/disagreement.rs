@@ -67,8 +67,8 @@ pub(super) fn all(
         let gpus: GpuSet = link.gpus.iter().copied().collect();
         behind.iter().any(|below| below.meets(gpus)) && !behind.iter().any(|below| gpus.is_within(*below))
     };
-    let undeclared =
-        links.iter().filter(|link| link.numa.is_none()).filter(is_undeclared).dedup_by(|a, b| a.gpus == b.gpus);
+    let uplinks = links.iter().filter(|link| link.numa.is_none() && !link.may_be_memory);
+    let undeclared = uplinks.filter(is_undeclared).dedup_by(|a, b| a.gpus == b.gpus);
     found.extend(undeclared.map(|link| Disagreement::UndeclaredLink { gpus: link.gpus.clone(), gbps: link.gbps }));
     for (switch, gpus) in report.machine.switches.iter().zip(behind).filter(|(_, gpus)| gpus.len() > 1) {
         let through = |loading: &Loading| -> Option<Gbps> {

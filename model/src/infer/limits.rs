@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::loading::{self, Loading};
 use super::{GpuSet, Limit, Locality, fair_rates};
-use crate::{Direction, Engine, Gbps, Load, Report};
+use crate::{Direction, Engine, Gbps, Load, Report, Transfer};
 
 /// A group that gets less than this share of what the known limits allow has met another.
 const NOTICED: f64 = 0.93;
@@ -12,6 +12,8 @@ const NOTICED: f64 = 0.93;
 const CLEAR: f64 = 0.84;
 /// Capacities within this factor cannot be told apart.
 const ALIKE: f64 = 1.06;
+/// Memory serves more than this many times the rate of one GPU's link.
+const OVER_ONE_LINK: f64 = 1.25;
 
 /// The limits, mild ones too, that GPUs meet with their nearest memory. Each comes before those that enclose it.
 pub fn home_limits(report: &Report, localities: &[Locality], direction: Direction) -> Vec<Limit> {
@@ -34,8 +36,13 @@ fn suspected(loading: &Loading, all: &[&Loading]) -> Limit {
     let is_elsewhere = |other: &Loading| loading.numa.is_some() && other.numa != loading.numa;
     let totals = parts().filter(|other| !is_elsewhere(other)).map(|other| other.total.best);
     let gbps = totals.chain(loading.legs.iter().map(|leg| leg.alone)).fold(loading.total.best, Gbps::max);
-    let escapes = parts().any(|other| is_elsewhere(other) && other.total.best > gbps * (ALIKE + loading.doubt()));
-    Limit { gpus: loading.gpus, numa: loading.numa.filter(|_| escapes), gbps, is_clear: false }
+    let outdone = || parts().filter(|other| is_elsewhere(other) && other.total.best > gbps * (ALIKE + loading.doubt()));
+    if outdone().any(|other| other.is_by_copy_engine()) {
+        return Limit { gpus: loading.gpus, numa: loading.numa, gbps, is_clear: false };
+    }
+    // Where only kernels did better on another node, the engine made the difference.
+    let gbps = outdone().map(|other| other.total.best).fold(gbps, Gbps::max);
+    Limit { gpus: loading.gpus, numa: None, gbps, is_clear: false }
 }
 
 /// Narrow limits are settled first, so that a wider one is judged by what can reach it.
@@ -75,6 +82,18 @@ pub(super) fn far(all: &[&Loading], localities: &[Locality], near: &[Limit]) -> 
         Limit { gpus, numa: loading.numa, gbps, is_clear }
     };
     all.iter().filter(|loading| loading.is_by_copy_engine() && is_far(loading)).map(|loading| limit(loading)).collect()
+}
+
+/// Memory is ruled out by a GPU or a node that escapes the limit, or by one GPU that fills it alone.
+pub(super) fn may_be_memory(limit: &Limit, report: &Report, all: &[&Loading], direction: Direction) -> bool {
+    let fills_it = |transfer: &Transfer| {
+        let is_behind = |(_, gpu, way)| way == direction && limit.gpus.contains(gpu);
+        transfer.flow.route.as_host().is_some_and(is_behind)
+            && transfer.figure.rate().is_some_and(|rate| rate.best * OVER_ONE_LINK > limit.gbps)
+    };
+    limit.numa.is_none()
+        && all.iter().all(|each| each.numa.is_some() && each.numa == all[0].numa && each.gpus.is_within(limit.gpus))
+        && !report.transfers.iter().any(fills_it)
 }
 
 /// With no groups, rates under the load of all GPUs still bound those that slowed, though not link by link.

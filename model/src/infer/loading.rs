@@ -44,13 +44,19 @@ impl<'a> Loading<'a> {
         (1.0 - self.total.median / self.total.best - ORDINARY_NOISE).clamp(0.0, 0.1)
     }
 
-    /// Each leg's part of the best total. Copies that took turns have none: their own rates add up to too much.
+    /// Each leg's part of the best total. Copies that took turns have none.
     pub fn shares(&self) -> Option<impl Iterator<Item = (Leg, Gbps)>> {
         let sum: Gbps = self.group.flows.iter().map(|member| member.gbps).sum::<Option<_>>()?;
         let scale = self.total.best / sum;
         let shares = self.group.flows.iter().filter_map(move |member| Some(member.gbps? * scale));
-        (sum < self.total.median * 1.15).then(|| self.legs.iter().copied().zip(shares))
+        (!took_turns(self.group)).then(|| self.legs.iter().copied().zip(shares))
     }
+}
+
+/// Its members' own rates add up to clearly more than their total, so they are not what each got of it.
+pub fn took_turns(group: &Group) -> bool {
+    let sum: Gbps = group.flows.iter().filter_map(|member| member.gbps).sum();
+    group.total.rate().is_some_and(|total| sum >= total.median * 1.15)
 }
 
 pub(super) fn all(report: &Report) -> Vec<Loading<'_>> {

@@ -14,6 +14,7 @@ pub use capacity::{Leg, Limit, fair_rates};
 pub use disagreement::Disagreement;
 pub use gpu_set::GpuSet;
 pub use limits::home_limits;
+pub use loading::took_turns;
 pub use locality::{Locality, localities};
 
 use crate::{Direction, Gbps, GpuIndex, NumaId, Report};
@@ -26,6 +27,8 @@ pub struct SharedLink {
     pub gbps: Gbps,
     /// Set for a limit that only copies with this node's memory meet, such as that memory itself.
     pub numa: Option<NumaId>,
+    /// Nothing measured tells it from a limit of host memory, so it is no evidence of a switch.
+    pub may_be_memory: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -47,7 +50,8 @@ pub fn infer(report: &Report) -> Inferred {
         let loadings: Vec<_> = loadings.iter().filter(|loading| loading.direction == direction).collect();
         let link = |limit: &Limit| {
             let (gpus, gbps, numa) = (limit.gpus.iter().collect(), limit.gbps, limit.numa);
-            limit.is_clear.then_some(SharedLink { gpus, direction, gbps, numa })
+            let may_be_memory = limits::may_be_memory(limit, report, &loadings, direction);
+            limit.is_clear.then_some(SharedLink { gpus, direction, gbps, numa, may_be_memory })
         };
         let near = limits::near(&loadings, &localities);
         shared_links.extend(near.iter().filter_map(link));

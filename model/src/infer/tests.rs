@@ -166,6 +166,27 @@ fn rates_under_the_load_of_all_gpus_bound_those_that_slowed() {
 }
 
 #[test]
+fn a_limit_that_may_be_memory_says_so_and_contradicts_no_switch() {
+    let doubts = |case: &mut Case| {
+        case.0.machine.switches.push(PcieSwitch::default());
+        case.0.machine.gpus[0].switch = Some(SwitchId(0));
+        let inferred = infer(&case.0);
+        let may_be_memory = inferred.shared_links[0].may_be_memory;
+        assert_eq!(inferred.disagreements.is_empty(), may_be_memory);
+        may_be_memory
+    };
+    assert!(doubts(Case::new().even(0, &[0, 1, 2, 3], 60.0)));
+    assert!(!doubts(Case::new().even(0, &[0, 1, 2, 3], 25.0)));
+    assert!(!doubts(Case::new().even(0, &[0, 1, 2], 50.0).even(0, &[0, 1, 2, 3], 75.0)));
+    assert!(!doubts(Case::new().even(0, &[0, 1, 2], 51.0).group(&[(0, 0, 17.0), (0, 1, 17.0), (1, 2, 17.0)], 51.0)));
+    for (each, expected) in [(20.0, true), (12.5, false)] {
+        let mut case = Case::new();
+        case.rate("numa0-gpu0", Load::AllGpus, each).rate("numa0-gpu1", Load::AllGpus, each);
+        assert_eq!(doubts(&mut case), expected);
+    }
+}
+
+#[test]
 fn each_kind_of_disagreement_gives_both_sides() {
     let mut case = Case::new();
     let pcie = PcieLink { current: Pcie::new(4, 16), ..PcieLink::default() };

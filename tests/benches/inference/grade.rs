@@ -36,6 +36,9 @@ pub fn mark(seed: u64, noise: f64) -> Marks {
     let mut marks = Marks { seed, link_time: hardware.link_time(), ..Marks::default() };
     let truth = hardware.truth();
     mark_limits(&mut marks, &truth, &inferred);
+    if nodes.len() > 1 && inferred.shared_links.iter().any(|link| link.may_be_memory) {
+        marks.errors.push("left a limit's cause open, though another node could have settled it".to_owned());
+    }
     mark_homes(&mut marks, &truth, &inferred, &nodes, &mut quiet.hardware().expect("a valid simulation"));
     marks
 }
@@ -53,7 +56,8 @@ fn node_of(place: Place) -> (Option<NumaId>, bool) {
 fn error_of(link: &SharedLink, is_far: bool, truth: &Truth) -> Option<f64> {
     let names = |limit: &&TrueLimit| {
         let (numa, limit_is_far) = node_of(limit.place);
-        let is_right_kind = limit_is_far == is_far && link.numa.is_none_or(|named| Some(named) == numa);
+        // Memory passed off as a link would put a switch in the graph that is not there.
+        let is_right_kind = limit_is_far == is_far && (link.numa == numa || link.may_be_memory);
         limit.gpus == link.gpus && limit.direction == link.direction && is_right_kind
     };
     // Far GPUs meet the node's memory if that is narrower than the way to it.

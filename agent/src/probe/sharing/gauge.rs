@@ -1,7 +1,7 @@
 //! Reads what a group of host copies carries, with as many samples as the answer needs.
 
 use itertools::Itertools;
-use lanemap_model::infer::Leg;
+use lanemap_model::infer::{self, Leg};
 use lanemap_model::{Bytes, Direction, Engine, Flow, Gap, Gbps, GpuIndex, Group, Load, Nanos, NumaId, Purpose, Route};
 
 use crate::probe::recheck;
@@ -16,6 +16,8 @@ const SHORTEST: Nanos = Nanos(1.1e6);
 const STEP: Bytes = Bytes::kib(64);
 const GOOD_OVERLAP: f64 = 0.97;
 const MOST_REFITS: usize = 6;
+/// Kernels that carry this many times what copy engines did have got round their limit.
+const OUTDONE: f64 = 1.06;
 
 /// How much of its rate a sample may lose on this machine.
 #[derive(Debug, Clone, Copy)]
@@ -94,9 +96,16 @@ impl Gauge<'_, '_> {
         self.finish(reading, enough)
     }
 
-    /// Records one sample by kernel. What only copy engines share is no link, and this would show it.
-    pub fn confirm_by_kernel(&mut self, legs: &[Leg], rates: &[Gbps]) -> Option<()> {
-        let reading = self.begin(legs, rates, Engine::Kernel)?;
+    /// What only copy engines share is no link, and kernels that carry more than `capacity` show it.
+    pub fn confirm_by_kernel(&mut self, legs: &[Leg], rates: &[Gbps], capacity: Gbps) -> Option<()> {
+        let mut reading = self.begin(legs, rates, Engine::Kernel)?;
+        for _ in 0..self.noise.samples() / 10 {
+            self.sample(&mut reading)?;
+        }
+        // Their total then stands for the capacity, so it needs as many samples as any other.
+        if reading.best > capacity * OUTDONE {
+            reading = self.finish(reading, legs.iter().map(|leg| leg.alone).sum())?;
+        }
         self.record(&reading);
         Some(())
     }
@@ -109,6 +118,9 @@ impl Gauge<'_, '_> {
         groups.retain(|group| !is_same(group) || group.total.rate().is_some_and(|total| total.best >= reading.best));
         if !groups.iter().any(is_same) {
             self.session.record_group(&reading.series, Purpose::Sharing);
+            if let Some(group) = self.session.report.groups.last_mut().filter(|group| infer::took_turns(group)) {
+                group.flows.iter_mut().for_each(|member| member.gbps = None);
+            }
         }
     }
 

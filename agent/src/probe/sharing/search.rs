@@ -183,7 +183,7 @@ impl<'g, 's, 'a> Search<'g, 's, 'a> {
         }
         if self.limits.iter().any(|known| known.gpus == limit.gpus && known.is_clear) {
             let (legs, rates) = self.shares(limit.gpus, limit);
-            self.gauge.confirm_by_kernel(&legs, &rates)?;
+            self.gauge.confirm_by_kernel(&legs, &rates, limit.gbps)?;
             self.try_another_node(limit, legs, &rates)?;
         }
         self.reconsider();

@@ -1,5 +1,5 @@
 use lanemap_model::infer::{Inferred, Locality, infer};
-use lanemap_model::{Direction, Endpoint, GpuIndex, GpuState, Nanos, NumaId, Report};
+use lanemap_model::{Direction, Endpoint, Engine, GpuIndex, GpuState, Nanos, NumaId, Purpose, Report};
 
 use crate::probe::{self, Options};
 use crate::sim::{Simulation, Simulator};
@@ -69,10 +69,24 @@ fn gpus_whose_copies_take_turns_are_behind_one_link() {
     for (noise, faults, most_groups) in [(0.0, &[][..], 100), (0.45, &[], 500), (0.0, &["gpu2:narrow"], 100)] {
         let mut twins =
             Odd { machine: hidden("nvswitch-8", faults, noise).hardware().unwrap(), run: in_turn, groups_run: 0 };
-        let (_, inferred) = map(&mut twins);
+        let (report, inferred) = map(&mut twins);
+        let shared = report.groups.iter().filter(|group| group.purpose == Purpose::Sharing);
+        assert!(shared.flat_map(|group| &group.flows).all(|member| member.gbps.is_none()));
         assert_links(&inferred, &[("01234567", 55.0)]);
         assert!(inferred.localities.iter().all(|locality| *locality == Locality::NoPreference));
         assert!(twins.groups_run <= most_groups, "{} groups at noise {noise}", twins.groups_run);
+    }
+}
+
+#[test]
+fn what_only_copy_engines_share_is_no_link_even_on_a_noisy_machine() {
+    let engines_in_turn: Run = |machine, trial| match trial.jobs().all(|job| job.flow.engine == Engine::Copy) {
+        true => machine.run(&Trial { lanes: vec![trial.jobs().copied().collect()], verify: trial.verify }),
+        false => machine.run(trial),
+    };
+    for seed in 0..8 {
+        let machine = Simulation { seed, ..hidden("nvswitch-2", &[], 0.2) }.hardware().unwrap();
+        assert_links(&map(&mut Odd { machine, run: engines_in_turn, groups_run: 0 }).1, &[]);
     }
 }
 
