@@ -140,7 +140,7 @@ impl Export {
 
 fn export(source: &Source, format: ExportFormat, request: ExportRequest) -> Result {
     // A node that runs a job for a week is not probed for a week, but its agent's heartbeats vouch for its GPUs.
-    let max_age_seconds = (!source.is_fleet()).then(|| source.max_age.as_secs());
+    let max_age_seconds = (!source.is_fleet()).then_some(source.max_age.as_secs());
     let request = ExportRequest { format: format.into(), nodes: source.nodes(), max_age_seconds, ..request };
     let connection = source.connect(Need::Recent)?;
     let file = block_on(async { Ok(client(&connection).export(request).await?.into_inner()) })?;
