@@ -46,8 +46,8 @@ impl Buffers {
         if host.report.machine.gpus.is_empty() || host.free_host_bytes.is_some_and(|free| free.0 < 2 * wanted) {
             return;
         }
-        for node in self.nodes.iter().filter(|node| host.memory_nodes.contains(&node.id())).cloned() {
-            let id = node.id();
+        for node in self.nodes.iter().filter(|node| host.memory_nodes.contains(&node.id())) {
+            let (id, node) = (node.id(), node.clone());
             self.preparing
                 .insert(id, thread::spawn(move || (0..2).flat_map(|_| node.allocate(PREPARED_BYTES)).collect()));
         }

@@ -23,19 +23,24 @@ fn listed(gpus: &[GpuIndex]) -> String {
 }
 
 fn shared_links(map: &NodeMap) -> String {
-    let links = map.inferred.shared_links.iter().chain(&map.inferred.socket_links).collect_vec();
+    let near = map.inferred.shared_links.iter().map(|link| match link.numa {
+        Some(numa) => (link, format!("{numa}'s memory")),
+        None if link.may_be_memory => (link, "host memory or a link: these copies cannot tell which".to_owned()),
+        None => (link, "a link that they share".to_owned()),
+    });
+    let far = map.inferred.socket_links.iter().map(|link| (link, format!("the way to {}", or_dash(link.numa))));
+    let links = near.chain(far).collect_vec();
     if links.is_empty() {
         let was_tested = map.report.groups.iter().any(|group| group.purpose == Purpose::Sharing);
         return if was_tested { "None: copies made together kept their rates.\n" } else { "" }.to_owned();
     }
     let mut table = Table::new(["GPUs", ">To the GPUs", ">To the host", "Limit"]);
-    for (gpus, numa) in links.iter().map(|link| (&link.gpus, link.numa)).unique() {
+    for (gpus, limit) in links.iter().map(|(link, limit)| (&link.gpus, limit.clone())).unique() {
         let capacity = |direction| {
-            let link = links.iter().find(|link| (&link.gpus, link.numa, link.direction) == (gpus, numa, direction));
-            or_dash(link.map(|link| link.gbps.number()))
+            let found = links.iter().find(|(link, own)| (&link.gpus, own, link.direction) == (gpus, &limit, direction));
+            or_dash(found.map(|(link, _)| link.gbps.number()))
         };
-        let limit = numa.map_or("a link, or memory, that they share".to_owned(), |numa| format!("copies with {numa}"));
-        table.row([listed(gpus), capacity(Direction::ToGpu), capacity(Direction::ToHost), limit]);
+        table.row([listed(gpus), capacity(Direction::ToGpu), capacity(Direction::ToHost), limit.clone()]);
     }
     table.to_string()
 }
