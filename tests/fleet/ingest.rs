@@ -171,6 +171,8 @@ async fn check_compares_with_like_nodes_and_history_shows_the_change() {
         }
     }
     links[0].store(7, &tired).await;
+    // A part gets one such warning, so the fleet's shows on a node that has no past.
+    links.push(reported(&coordinator, &Report { name: "n8".parse().unwrap(), ..tired }).await);
 
     let check = coordinator.json("check");
     let rules: Vec<_> = items(&check["findings"])
@@ -178,9 +180,7 @@ async fn check_compares_with_like_nodes_and_history_shows_the_change() {
         .filter(|it| it["severity"] != "info")
         .map(|it| (it["node"].as_str(), it["rule"].as_str()))
         .collect();
-    assert!(rules.contains(&(Some("n0"), Some("below_fleet"))), "{check:#}");
-    assert!(rules.contains(&(Some("n0"), Some("below_history"))), "{check:#}");
-    assert!(rules.iter().all(|(node, _)| *node == Some("n0")), "{check:#}");
+    assert_eq!(rules, [(Some("n0"), Some("below_history")), (Some("n8"), Some("below_fleet"))], "{check:#}");
 
     let latest = coordinator.json("history n0 --limit 1");
     assert_eq!((items(&latest["reports"]).len(), &latest["reports"][0]["changes"][0]["gpu"]), (1, &1.into()));

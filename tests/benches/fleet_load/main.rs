@@ -28,9 +28,9 @@ enum Target {
     None,
 }
 
-type Row = (&'static str, fn(&Figures) -> f64, Target);
+type Figure = fn(&Figures) -> f64;
 
-const ROWS: [Row; 15] = [
+const ROWS: [(&str, Figure, Target); 15] = [
     ("first reports stored a second", |it| it.first_reports_per_second, Target::AtLeast(1000.0)),
     ("later reports stored a second", |it| it.later_reports_per_second, Target::AtLeast(1000.0)),
     ("coordinator's CPU a report, ms", |it| it.cpu_ms_per_report, Target::None),
@@ -49,7 +49,7 @@ const ROWS: [Row; 15] = [
 ];
 
 /// What may grow with the fleet, but no faster.
-const COSTS: [(&str, fn(&Figures) -> f64); 6] = [
+const COSTS: [(&str, Figure); 6] = [
     ("time to store one report of each", |it| it.nodes as f64 / it.later_reports_per_second),
     ("peak memory", |it| it.peak_mib),
     ("restart", |it| it.restart_seconds),
@@ -71,7 +71,7 @@ fn main() -> ExitCode {
         all_met &= is_met;
         format!("  {target}: {}", if is_met { "met" } else { "MISSED" })
     };
-    let cells = |figure: fn(&Figures) -> f64, decimals| -> String {
+    let cells = |figure: Figure, decimals| -> String {
         runs.iter().map(|run| format!("{:>10.decimals$}", figure(run))).collect()
     };
     println!("\nSimulated 8-GPU nodes. The load comes from this process, on the coordinator's own cores.\n");
