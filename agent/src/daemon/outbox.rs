@@ -1,19 +1,23 @@
 //! Where the prober and the link meet.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use lanemap_model::Report;
 use lanemap_proto::v1::{Ack, Heartbeat, Orders, Submission, Welcome};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 use tonic::Status;
 
 use super::spool::Spool;
 
 /// Until a coordinator says otherwise.
 const HEARTBEAT: Duration = Duration::from_secs(15);
-/// For one GPU, while no coordinator can be told.
-const MAX_XIDS: usize = 16;
+/// While no coordinator can be told.
+const MAX_XIDS: usize = 256;
+/// Heartbeats are not acknowledged. One that was sent this shortly before its stream broke may not have arrived.
+const IN_DOUBT: Duration = Duration::from_secs(60);
 /// How long `--once` goes on trying after its probe.
 const ONCE_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -35,13 +39,20 @@ impl Word {
     }
 }
 
+#[derive(Default)]
+struct Pulse {
+    latest: Heartbeat,
+    is_unsent: bool,
+    /// By PCI address and code, with when each was sent. No later look will show them again.
+    xids: BTreeMap<(Option<String>, u32), Option<Instant>>,
+}
+
 pub(super) struct Outbox {
     pub word: watch::Sender<Word>,
     /// A report or a heartbeat is waiting.
     pub news: Notify,
     spool: Mutex<Spool>,
-    /// With whether it is unsent.
-    heartbeat: Mutex<(Heartbeat, bool)>,
+    pulse: Mutex<Pulse>,
     last_ack: watch::Sender<Ack>,
     /// Why the last round of attempts failed.
     trouble: watch::Sender<Option<Status>>,
@@ -53,7 +64,7 @@ impl Outbox {
             word: watch::Sender::default(),
             news: Notify::new(),
             spool: Mutex::new(spool),
-            heartbeat: Mutex::default(),
+            pulse: Mutex::default(),
             last_ack: watch::Sender::default(),
             trouble: watch::Sender::default(),
         }
@@ -80,26 +91,28 @@ impl Outbox {
         self.spool.lock().set_latest(report);
     }
 
-    /// Replaces the waiting heartbeat, but keeps its Xid errors, which no later look will show again.
+    /// Replaces the waiting heartbeat, but keeps its Xid errors.
     pub fn publish(&self, mut heartbeat: Heartbeat) {
-        let mut waiting = self.heartbeat.lock();
-        let earlier = waiting.0.vitals.take().unwrap_or_default().gpus;
+        let mut pulse = self.pulse.lock();
         for gpu in heartbeat.vitals.iter_mut().flat_map(|vitals| &mut vitals.gpus) {
-            let same = earlier.iter().find(|other| other.pci == gpu.pci);
-            gpu.xids.extend(same.iter().flat_map(|other| &other.xids));
-            gpu.xids.sort_unstable();
-            gpu.xids.dedup();
-            gpu.xids.truncate(MAX_XIDS);
+            let room = MAX_XIDS.saturating_sub(pulse.xids.len());
+            pulse.xids.extend(gpu.xids.drain(..).take(room).map(|code| ((gpu.pci.clone(), code), None)));
         }
-        *waiting = (heartbeat, true);
+        (pulse.latest, pulse.is_unsent) = (heartbeat, true);
         self.news.notify_one();
     }
 
     /// The latest heartbeat, if it is unsent or `is_due`.
     pub fn take_heartbeat(&self, is_due: bool) -> Option<Heartbeat> {
-        let (waiting, unsent) = &mut *self.heartbeat.lock();
-        let mut heartbeat = (std::mem::take(unsent) || is_due).then(|| waiting.clone())?;
-        waiting.vitals.iter_mut().flat_map(|vitals| &mut vitals.gpus).for_each(|gpu| gpu.xids.clear());
+        let Pulse { latest, is_unsent, xids } = &mut *self.pulse.lock();
+        let mut heartbeat = (std::mem::take(is_unsent) || is_due).then(|| latest.clone())?;
+        xids.retain(|_, sent| sent.is_none_or(|sent| sent.elapsed() < IN_DOUBT));
+        for ((pci, code), sent) in xids.iter_mut().filter(|(_, sent)| sent.is_none()) {
+            if let Some(gpu) = heartbeat.vitals.iter_mut().flat_map(|it| &mut it.gpus).find(|gpu| gpu.pci == *pci) {
+                gpu.xids.push(*code);
+                *sent = Some(Instant::now());
+            }
+        }
         // Whoever gave the order expects to find its report once it is done.
         if !self.spool.lock().is_empty() {
             heartbeat.probe_done = 0;
@@ -113,6 +126,7 @@ impl Outbox {
 
     pub fn welcomed(&self, welcome: Welcome, orders: Orders) {
         self.trouble.send_replace(None);
+        self.pulse.lock().xids.values_mut().for_each(|sent| *sent = None);
         let heartbeat = Duration::from_millis(welcome.heartbeat_ms.clamp(50, 3_600_000));
         self.word.send_replace(Word {
             orders: Some(orders),

@@ -349,6 +349,29 @@ async fn an_xid_seen_while_no_coordinator_listens_is_told_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_xid_outlasts_a_failed_look_and_a_stream_that_broke_as_it_was_sent() {
+    let script = Script::idle();
+    script.gpus.borrow_mut()[0] = GpuVitals { pci: "01:00.0".parse().ok(), xids: vec![48], ..GpuVitals::default() };
+    connected(&script, async |coordinator| {
+        let xids = || coordinator.heartbeat().vitals.unwrap().gpus.remove(0).xids;
+        sleep(SECOND).await;
+        script.look_hangs.set(true);
+        sleep(MINUTE).await;
+        script.look_hangs.set(false);
+        sleep(HOUR).await;
+        assert_eq!([xids(), xids()], [vec![48], vec![]]);
+        sleep(HOUR).await;
+        coordinator.welcome(true, Orders::default());
+        assert_eq!(xids(), [48]);
+        sleep(2 * MINUTE).await;
+        assert!(xids().is_empty());
+        coordinator.welcome(true, Orders::default());
+        assert!(xids().is_empty(), "that stream lasted, so it arrived");
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn shutting_down_stops_the_probe_and_keeps_what_it_measured() {
     let script = Script::idle();
     connected(&script, async |coordinator| {
