@@ -27,6 +27,16 @@ fn once_ends_when_its_report_is_stored() {
 }
 
 #[test]
+fn once_answers_an_order_that_stands() {
+    let sandbox = Sandbox::default();
+    let coordinator = Coordinator::start(&sandbox, "");
+    once(&coordinator, "--name n1").exits(0);
+    coordinator.run("probe n1").exits(0);
+    once(&coordinator, "--name n1").exits(0);
+    assert!(coordinator.node("n1").unwrap()["probe_order"].is_null());
+}
+
+#[test]
 fn once_says_why_its_report_was_refused() {
     let sandbox = Sandbox::default();
     let coordinator = Coordinator::of(&sandbox, &mut sandbox.command("coordinator --listen 127.0.0.1:0"));

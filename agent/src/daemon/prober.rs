@@ -51,6 +51,9 @@ struct Probed {
 
 impl<'a, N: Node> Prober<'a, N> {
     pub fn new(node: N, outbox: &'a Outbox, memory: Memory, on_report: OnReport, shutdown: CancellationToken) -> Self {
+        // The link sends a heartbeat before the first look, and a blank one would say that the pause is over.
+        let self_paused = memory.self_paused().unwrap_or_default().to_owned();
+        outbox.publish(Heartbeat { self_paused, ..Heartbeat::default() });
         Self {
             node,
             outbox,
@@ -66,17 +69,19 @@ impl<'a, N: Node> Prober<'a, N> {
         }
     }
 
-    /// One probe, as if ordered. Returns its report's sequence.
+    /// One probe, as if ordered. It answers any order that stands, but never forces. Returns its report's sequence.
     pub async fn once(&mut self) -> Result<u64, DaemonError> {
         self.first_orders().await;
-        self.take_orders();
+        let order = self.take_orders().orders.and_then(|orders| orders.probe).unwrap_or_default();
+        self.publish();
         if let Some(reason) = self.memory.pause() {
             return Err(DaemonError::HeldBack(reason));
         }
         if let Some(reason) = self.node.objection().await {
             return Err(DaemonError::HeldBack(reason));
         }
-        let probed = self.probe(ProbeOrder::default(), false).await?;
+        let level = order.level().max(v1::Level::Standard).into();
+        let probed = self.probe(ProbeOrder { id: order.id, level, force: false }, false).await?;
         probed.cut_short.map_or(Ok(probed.sequence), |reason| Err(DaemonError::CutShort(reason)))
     }
 

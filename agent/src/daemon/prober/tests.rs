@@ -303,6 +303,7 @@ async fn after_a_hang_it_stays_paused_until_a_later_resume() {
     .await;
     script.finds.set(GpuState::Ok);
     live(&home, &script, async |coordinator| {
+        assert_eq!(coordinator.heartbeat().self_paused, "gpu1 hung during a probe", "from the first heartbeat on");
         coordinator.welcome(true, resumed(4));
         sleep(3 * HOUR).await;
         assert_eq!(script.probe_count(), 1);
