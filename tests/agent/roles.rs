@@ -128,3 +128,11 @@ fn credentials_end_when_they_expire_or_are_revoked_and_so_do_their_streams() {
         until("an expiry", || coordinator.run(&format!("nodes --credentials brief.{kind}")).stderr.contains("expired"));
     }
 }
+
+#[test]
+fn an_operator_can_retire_their_own_token() {
+    let sandbox = with_credentials();
+    let coordinator = secure(&sandbox, "");
+    coordinator.run("credentials revoke operator --credentials fleet/operator.token").exits(0);
+    coordinator.run("nodes --credentials fleet/operator.token").exits(3).says("were revoked");
+}

@@ -22,6 +22,8 @@ use crate::json;
 
 /// What a caller may ask without being able to read. Enrolment makes its own checks.
 const OPEN_PATHS: [&str; 4] = ["/healthz", "/readyz", "/grpc.health.v1.Health/Check", "/lanemap.v1.Enrolment/Enrol"];
+/// Whoever revokes their own credentials must still be told that it worked.
+const REVOKE: &str = "/lanemap.v1.Enrolment/Revoke";
 /// Has a browser ask for a token. Unlike a cookie, a password is not sent to other ports of the same host.
 const SIGN_IN: &str = r#"Basic realm="Lanemap: any user name, and a token as the password""#;
 
@@ -31,7 +33,8 @@ pub(super) async fn guard(State(access): State<Access>, mut request: Request, ne
         Ok(caller) => {
             request.headers_mut().remove(AUTHORIZATION);
             request.extensions_mut().insert(caller.clone());
-            next.run(request).await.map(|body| access.while_valid(&caller, body, is_grpc))
+            let revokes = request.uri().path() == REVOKE;
+            next.run(request).await.map(|body| if revokes { body } else { access.while_valid(&caller, body, is_grpc) })
         }
         Err(refusal) => json::refuse(is_grpc, refusal),
     };
