@@ -33,10 +33,10 @@ unpack_package() {
     rm -r "$work"
 }
 
-# NVRTC's version is pinned because the committed PTX is compared byte for byte.
+# Pinned, since the committed PTX and the scripts' formatting are compared byte for byte.
 need_python_tools() {
     [ ! -x "$python_tools/mypy" ] || return 0
     need_packages python3 python3-venv
     python3 -m venv "$tools/lint-python"
-    "$python_tools/pip" install --quiet nvidia-cuda-nvrtc-cu11==11.8.89 ruff mypy
+    "$python_tools/pip" install --quiet nvidia-cuda-nvrtc-cu11==11.8.89 ruff==0.17.8 mypy==2.5.0
 }

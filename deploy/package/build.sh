@@ -26,7 +26,7 @@ cp -r deploy/monitoring deploy/slurm deploy/systemd/*.toml "$tree/share/lanemap/
 cp -r proto/lanemap "$tree/share/lanemap/proto/"
 "$binary" man-pages "$tree/share/man/man1"
 gzip -9n "$tree"/share/man/man1/*
-for completion in bash:bash-completion/completions/lanemap zsh:zsh/vendor-completions/_lanemap \
+for completion in bash:bash-completion/completions/lanemap zsh:zsh/site-functions/_lanemap \
     fish:fish/vendor_completions.d/lanemap.fish; do
     "$binary" completions "${completion%%:*}" | install -D -m 644 /dev/stdin "$tree/share/${completion#*:}"
 done
@@ -35,6 +35,7 @@ tar --owner 0 --group 0 -C "$work" -czf "$out/$name.tar.gz" "$name"
 root=$work/root
 mkdir -p "$root/DEBIAN" "$work/debian"
 mv "$tree" "$root/usr"
+mv "$root"/usr/share/zsh/{site-functions,vendor-completions}
 install -D -m 644 -t "$root/etc/lanemap" deploy/systemd/*.toml
 (cd "$root" && find etc -type f -printf '/%p\n' >DEBIAN/conffiles)
 install -t "$root/DEBIAN" deploy/package/postinst deploy/package/prerm

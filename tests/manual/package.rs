@@ -11,7 +11,7 @@ fn the_packages_hold_a_working_lanemap_with_its_units_completions_and_manual() {
     Run::of(sandbox.program(project().join("deploy/package/build.sh")).arg(binary()).arg("dist")).exits(0);
     let shell = |script: &str| Run::of(sandbox.program("bash").args(["-euc", script])).exits(0);
     shell("dpkg-deb --extract dist/*.deb root && mkdir local && tar -xzf dist/*.tar.gz --strip-components 1 -C local");
-    shell("diff -r root/usr local && dpkg-deb --field dist/*.deb Depends").says("libhwloc15");
+    shell("diff -r --exclude zsh root/usr local && dpkg-deb --field dist/*.deb Depends").says("libhwloc15");
     shell("local/bin/lanemap map --simulate mixed-3").says("SIMULATED");
     shell("man -l local/share/man/man1/lanemap-bench.1.gz").says("--sweep");
     shell("source local/share/bash-completion/completions/lanemap && complete -p lanemap").says("_lanemap");

@@ -39,7 +39,7 @@ pub struct Source {
     /// Only these nodes
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     node: Vec<NodeName>,
-    /// How long this machine's last map may be reused, by the commands that do
+    /// Reuse this machine's last map if it is younger than this (map and check always measure)
     #[arg(long, value_name = "TIME", env = "LANEMAP_MAX_AGE", default_value = "24h")]
     #[arg(value_parser = humantime::parse_duration)]
     pub max_age: Duration,

@@ -28,6 +28,8 @@ use crate::source::{Need, ProbeArgs, Source, unless_interrupted};
 /// A round number, so that the shares read as parts of a thousand.
 const EXAMPLE_ITEMS: u64 = 1000;
 
+const TRY_SIMULATION: &str = "To see a map with GPUs, try `lanemap map --simulate pcie-8`.\n";
+
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Print every peer matrix, and not only those that show something new
@@ -87,6 +89,11 @@ impl Args {
                 hints(&map, connection).await?,
                 section("Findings", check::findings(findings_of(findings, &map))),
                 notes(&report.notes),
+                if report.machine.gpus.is_empty() && self.source.is_this_machine() {
+                    TRY_SIMULATION.to_owned()
+                } else {
+                    String::new()
+                },
             ]);
             output::print(&format!("{}{text}", if place > 0 { "\n" } else { "" }))?;
         }

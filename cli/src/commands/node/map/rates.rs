@@ -35,8 +35,8 @@ pub fn render(report: &Report, every_matrix: bool) -> String {
     let last = rest.map(owned);
     let needs_legend = first.iter().chain(&last).any(|(_, grid)| grid.needs_legend());
     let shown = |(heading, grid): &(String, Grid)| section(heading, grid.render());
-    let closing =
-        [needs_legend.then(|| paint(QUIET, LEGEND) + "\n").unwrap_or_default(), verification(report)].concat();
+    let legend = if needs_legend { paint(QUIET, LEGEND) + "\n" } else { String::new() };
+    let closing = legend + &verification(report);
     paragraphs(first.iter().map(shown).chain([peer_summary]).chain(last.iter().map(shown)).chain([closing]))
 }
 
