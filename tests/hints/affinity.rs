@@ -32,6 +32,11 @@ fn a_measurement_overrules_the_declared_node_and_both_are_shown() {
 }
 
 #[test]
+fn latency_decides_where_rates_do_not() {
+    Sandbox::default().run("affinity 7 --simulate nvswitch-8").exits(0).says("numa1").says("simulated latency");
+}
+
+#[test]
 fn equal_rates_are_no_preference() {
     with_host_rates(25.0, 25.0).run("affinity 0 --from map.json").exits(0).says("no measurable preference");
 }

@@ -54,9 +54,11 @@ pub fn random(gpus: u16, seed: u64) -> Machine {
         }
         _ => {
             let density = (rng.random_range(2.5..5.0) / f64::from(gpus)).min(1.0);
-            let linked =
-                pairs.filter_map(|pair| rng.random_bool(density).then(|| direct(pair, rng.random_range(1..=2))));
-            machine.peer_links.extend(linked);
+            for pair in pairs {
+                if rng.random_bool(density) {
+                    machine.peer_links.push(direct(pair, rng.random_range(1..=2)));
+                }
+            }
         }
     }
     if rng.random_bool(0.3) {

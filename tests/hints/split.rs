@@ -29,6 +29,16 @@ fn a_failed_gpu_gets_no_share_and_that_is_said() {
 }
 
 #[test]
+fn gpus_that_mig_cuts_up_or_whose_cores_are_unknown_get_no_share() {
+    let mut report = declared("mixed-3", "n1");
+    report.machine.gpus[0].mig = true;
+    report.machine.gpus[2].cuda_cores = None;
+    let sandbox = saved(&[report]);
+    assert_eq!(shares(&sandbox, "1000", "items"), "1000");
+    sandbox.run("split 1000 --from map.json").says("gpu0, cut up by MIG").says("gpu2, its CUDA cores are unknown");
+}
+
+#[test]
 fn ranges_across_nodes_start_on_the_alignment() {
     let sandbox = saved(&[declared("mixed-3", "n1"), declared("mixed-3", "n2")]);
     let arguments = "128..1128 --align 64 --gpus n1/0-1,n2/gpu1";

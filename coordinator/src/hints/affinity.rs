@@ -1,7 +1,7 @@
 //! Each GPU's NUMA node, CPUs and NIC.
 
 use lanemap_model::graph::{Basis, Preference};
-use lanemap_model::{CpuSet, Gbps, GpuIndex, Route, Timestamp};
+use lanemap_model::{CpuSet, Gbps, GpuIndex, Nanos, NumaId, Route, Timestamp};
 use lanemap_proto::v1;
 use tonic::Status;
 
@@ -11,6 +11,9 @@ use super::selection::{select, visible};
 use super::{invalid, unmet};
 use crate::fleet::{Node, View};
 
+/// A figure under this share of another is clearly lower.
+const CLEARLY: f64 = 0.96;
+
 pub fn answer(view: &View, request: &v1::AffinityRequest, now: Timestamp) -> Result<v1::AffinityResponse, Status> {
     let allowed = allowed_cpus(request.allowed_cpus.as_deref())?;
     let mut response = v1::AffinityResponse::default();
@@ -19,7 +22,7 @@ pub fn answer(view: &View, request: &v1::AffinityRequest, now: Timestamp) -> Res
         let (node, graph) = (selected.node, &selected.node.map.graph);
         let gpus = if request.gpus.is_empty() { selected.gpus & visible(selected.machine()) } else { selected.gpus };
         let cpus = cores::assign(&node.map, gpus, allowed.as_ref(), request.share_cores);
-        for gpu in gpus.gpus() {
+        for gpu in gpus.iter() {
             let rank = rank(node, gpu, &cpus[usize::from(gpu)], &mut response.notes);
             let basis = match graph.home(gpu).map(|home| home.preference) {
                 Some(Preference::Measured | Preference::NoneMeasurable) => Basis::Measured,
@@ -52,6 +55,16 @@ pub fn rank(node: &Node, index: GpuIndex, cpus: &Cpus, notes: &mut Vec<String>) 
     let memory = graph.home_memory(index);
     let from = |numa| graph.measured_alone(Route::new(numa, index));
     let far = machine.host_nodes().filter(|node| node.id != memory).filter_map(|node| from(node.id));
+    let far = far.reduce(Gbps::min);
+    let shown_by = || {
+        let latency = |numa: NumaId| node.map.report.latency(index, numa.into());
+        let latest = machine.host_nodes().filter_map(|node| latency(node.id)).reduce(Nanos::max);
+        match (far.zip(from(memory)), latest.zip(latency(memory))) {
+            (Some((far, near)), _) if far < near * CLEARLY => "rate",
+            (_, Some((far, near))) if near < far * CLEARLY => "latency",
+            _ => "load",
+        }
+    };
     if cpus.remote {
         notes.push(format!("No allowed CPU is near {}/{index}, so it has the nearest that are allowed.", node.name));
     }
@@ -72,7 +85,8 @@ pub fn rank(node: &Node, index: GpuIndex, cpus: &Cpus, notes: &mut Vec<String>) 
         nic: nic.map(|(place, _)| machine.nics[place].name.clone()),
         nic_path: nic.map(|(_, class)| class.to_string()),
         host_gbps: from(memory).map(printable),
-        far_gbps: far.reduce(Gbps::min).map(printable),
+        far_gbps: far.map(printable),
+        shown_by: home.filter(|home| home.preference == Preference::Measured).map(|_| shown_by().to_owned()),
         failure: failure(node, index).map(str::to_owned),
     }
 }

@@ -1,9 +1,10 @@
 //! The CPUs that go with each GPU.
 
 use itertools::Itertools;
+use lanemap_model::infer::GpuSet;
 use lanemap_model::{CpuSet, GpuIndex, NodeMap, NumaId};
 
-use super::selection::{GpuSet, visible};
+use super::selection::visible;
 
 #[derive(Debug, Clone, Default)]
 pub struct Cpus {
@@ -61,7 +62,7 @@ pub fn assign(map: &NodeMap, wanted: GpuSet, allowed: Option<&CpuSet>, divide: b
         _ => GpuSet::first(machine.gpus.len()),
     };
     let mut assigned = vec![Cpus::default(); machine.gpus.len()];
-    let pools = sharers.gpus().map(|gpu| (pool(map, gpu, allowed), gpu)).sorted_by(|a, b| a.0.0.cmp(&b.0.0));
+    let pools = sharers.iter().map(|gpu| (pool(map, gpu, allowed), gpu)).sorted_by(|a, b| a.0.0.cmp(&b.0.0));
     for neighbours in pools.collect_vec().chunk_by(|a, b| a.0.0 == b.0.0) {
         let cores = cores_of(map, &neighbours[0].0.0);
         let parts = if divide { neighbours.len() } else { 1 };

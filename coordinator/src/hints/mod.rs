@@ -14,7 +14,6 @@ use std::sync::Arc;
 use lanemap_proto::v1::{self, Pattern};
 pub use place::Offer;
 use place::{Filter, Index, Question};
-pub use selection::GpuSet;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tonic::{Request, Response, Status};
 

@@ -1,102 +1,13 @@
 //! The nodes and GPUs that a request names.
 
-use std::fmt;
-use std::ops::{BitAnd, BitOr, Sub};
-
 use itertools::Itertools;
+use lanemap_model::infer::GpuSet;
 use lanemap_model::{Gpu, GpuIndex, GpuRef, GpuState, Machine, limits};
 use rustc_hash::FxHashMap;
 use tonic::Status;
 
 use super::{invalid, unmet};
 use crate::fleet::{Node, View};
-
-/// Some of one node's GPUs, by number.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct GpuSet(u128);
-
-const _: () = assert!(limits::GPUS <= u128::BITS as usize);
-
-impl GpuSet {
-    /// Those numbered below `count`.
-    pub fn first(count: usize) -> Self {
-        Self(!u128::MAX.unbounded_shl(count as u32))
-    }
-
-    pub fn with(self, number: impl Into<usize>) -> Self {
-        Self(self.0 | 1 << number.into())
-    }
-
-    pub fn without(self, number: impl Into<usize>) -> Self {
-        Self(self.0 & !(1 << number.into()))
-    }
-
-    /// Every subset of `count` members. The work doubles with each member, so this is for small sets.
-    pub(super) fn subsets(self, count: usize) -> impl Iterator<Item = Self> {
-        let all = std::iter::successors(Some(0), move |last: &u128| {
-            Some(last.wrapping_sub(self.0) & self.0).filter(|next| *next != 0)
-        });
-        all.map(Self).filter(move |subset| subset.len() == count)
-    }
-
-    pub fn contains(self, number: impl Into<usize>) -> bool {
-        self.0 >> number.into() & 1 == 1
-    }
-
-    pub fn len(self) -> usize {
-        self.0.count_ones() as usize
-    }
-
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
-    pub fn numbers(self) -> impl Iterator<Item = usize> + Clone {
-        let mut rest = self.0;
-        std::iter::from_fn(move || {
-            let lowest = (rest != 0).then(|| rest.trailing_zeros() as usize)?;
-            rest &= rest - 1;
-            Some(lowest)
-        })
-    }
-
-    pub fn gpus(self) -> impl Iterator<Item = GpuIndex> + Clone {
-        self.numbers().map(|number| GpuIndex(number as u16))
-    }
-}
-
-impl<N: Into<usize>> FromIterator<N> for GpuSet {
-    fn from_iter<I: IntoIterator<Item = N>>(numbers: I) -> Self {
-        numbers.into_iter().fold(Self::default(), Self::with)
-    }
-}
-
-impl BitAnd for GpuSet {
-    type Output = Self;
-    fn bitand(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-}
-
-impl BitOr for GpuSet {
-    type Output = Self;
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
-impl Sub for GpuSet {
-    type Output = Self;
-    fn sub(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
-    }
-}
-
-impl fmt::Display for GpuSet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.gpus().format(", ").fmt(f)
-    }
-}
 
 #[derive(Debug, Clone, Copy)]
 pub struct Selected<'a> {
@@ -231,11 +142,5 @@ mod tests {
             |wanted, name: &str| Model::new(wanted).matches(&Gpu { name: Some(name.into()), ..Gpu::default() });
         assert!(matches("a100 80gb", "NVIDIA A100-SXM4-80GB") && matches("A10", "NVIDIA A10G"));
         assert!(!matches("a10", "NVIDIA A100-SXM4-80GB") && !matches("H200", "NVIDIA GH200"));
-    }
-
-    #[test]
-    fn a_set_holds_every_gpu_that_a_report_can() {
-        assert_eq!(GpuSet::first(limits::GPUS).numbers().last(), Some(limits::GPUS - 1));
-        assert_eq!(GpuSet::first(2).to_string(), "gpu0, gpu1");
     }
 }

@@ -4,6 +4,7 @@
 
 use itertools::Itertools;
 use lanemap_model::Gbps;
+use lanemap_model::GpuIndex;
 use lanemap_model::infer::{self, GpuSet, Leg, Limit, Locality, fair_rates};
 
 use super::gauge::{Gauge, Reading};
@@ -82,8 +83,9 @@ impl<'g, 's, 'a> Search<'g, 's, 'a> {
 
     fn parts(&self, gpus: GpuSet, counts: impl Fn(&Limit) -> bool) -> Vec<Part> {
         let limits = self.limits.iter().copied().filter(counts).collect_vec();
-        let widest =
-            |gpu| limits.iter().rfind(|limit| limit.gpus.contains(gpu)).map_or(gpu.into(), |it| it.gpus & gpus);
+        let widest = |gpu: GpuIndex| {
+            limits.iter().rfind(|limit| limit.gpus.contains(gpu)).map_or(gpu.into(), |it| it.gpus & gpus)
+        };
         let part = |gpus| Part { gpus, gbps: fair_rates(&self.legs(gpus), &limits).into_iter().sum() };
         gpus.iter().map(widest).unique().map(part).collect()
     }

@@ -55,11 +55,11 @@ pub fn render(response: &v1::AffinityResponse) -> String {
 
 fn why(rank: &v1::Rank, evidence: Option<&v1::Evidence>) -> String {
     let measured = evidence.map(|evidence| evidence.origin.as_str()).filter(|origin| *origin != "mixed");
-    let measured = measured.unwrap_or("nearest");
+    let measured = format!("{} {}", measured.unwrap_or("by"), rank.shown_by.as_deref().unwrap_or_default());
     match (rank.preference.as_str(), rank.overruled_numa) {
         _ if rank.failure.is_some() => paint(FAIL, "failed: do not use"),
         (_, Some(declared)) => paint(WARN, format!("{measured}; numa{declared} is declared")),
-        ("measured", _) => measured.to_owned(),
+        ("measured", _) => measured,
         ("none_measurable", _) => "no measurable preference".to_owned(),
         ("only_node", _) => "the only NUMA node".to_owned(),
         (other, _) => other.to_owned(),

@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use lanemap_model::infer::GpuSet;
 use lanemap_model::{Bytes, GpuIndex, GpuState};
 
 use crate::fleet::Node;
 use crate::hints::affinity::failure;
-use crate::hints::selection::{GpuSet, Model};
+use crate::hints::selection::Model;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Filter {
@@ -69,7 +70,7 @@ impl Filter {
     }
 
     pub fn free(&self, node: &Node, offered: GpuSet) -> GpuSet {
-        offered.gpus().filter(|gpu| self.objection(node, *gpu).is_none()).collect()
+        offered.iter().filter(|gpu| self.objection(node, *gpu).is_none()).collect()
     }
 
     /// How many GPUs of the model wanted the node has, free or not.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use lanemap_model::Route;
+use lanemap_model::infer::GpuSet;
 use lanemap_proto::v1::Pattern;
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -16,7 +17,7 @@ use super::layout::Layout;
 use super::memo::Memo;
 use crate::fleet::{Fleet, Node, View};
 use crate::hints::search::Job;
-use crate::hints::selection::{GpuSet, Selected};
+use crate::hints::selection::Selected;
 use crate::hints::{MANY_NODES, lengthy};
 
 const TABLES: usize = 64;
@@ -53,10 +54,12 @@ struct Table {
     offers: Arc<Vec<Offer>>,
 }
 
+type SharedTable = Arc<Mutex<Table>>;
+
 #[derive(Debug, Default)]
 pub struct Index {
     pub memo: Memo,
-    tables: Mutex<FxHashMap<Question, (Instant, Arc<Mutex<Table>>)>>,
+    tables: Mutex<FxHashMap<Question, (Instant, SharedTable)>>,
     layout: Mutex<Option<(u64, Arc<Layout>)>>,
     is_warming: AtomicBool,
 }
@@ -67,9 +70,9 @@ fn grade(node: &Node, pattern: Pattern, free: GpuSet) -> f64 {
     let alone = |route| graph.measured_alone(route).map_or(0.0, |rate| rate.0);
     let best = |gpu| match pattern {
         Pattern::Host => alone(Route::new(graph.home_memory(gpu), gpu)),
-        _ => free.without(gpu).gpus().map(|to| alone(Route::new(gpu, to))).fold(0.0, f64::max),
+        _ => free.without(gpu).iter().map(|to| alone(Route::new(gpu, to))).fold(0.0, f64::max),
     };
-    free.gpus().map(best).reduce(f64::min).unwrap_or(0.0)
+    free.iter().map(best).reduce(f64::min).unwrap_or(0.0)
 }
 
 /// Another thread may hold the lock for as long as a whole table takes.
@@ -131,7 +134,7 @@ impl Index {
         (view, offers)
     }
 
-    fn table(&self, question: &Question) -> Arc<Mutex<Table>> {
+    fn table(&self, question: &Question) -> SharedTable {
         let mut tables = self.tables.lock();
         if tables.len() >= TABLES && !tables.contains_key(question) {
             let oldest = tables.values().map(|(read_at, _)| *read_at).min();

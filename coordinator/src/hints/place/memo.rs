@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, Weak};
 
+use lanemap_model::infer::GpuSet;
 use lanemap_model::{Gbps, NodeMap, NodeName};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::fleet::{Node, View};
 use crate::hints::search::{self, Choice, Job};
-use crate::hints::selection::GpuSet;
 
 const RESULTS_PER_NODE: usize = 24;
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use lanemap_model::graph::Basis;
+use lanemap_model::infer::GpuSet;
 use lanemap_model::{Bytes, GpuIndex, Route};
 use lanemap_proto::v1::{self, Pattern};
 use tonic::Status;
@@ -17,7 +18,7 @@ use tonic::Status;
 use super::affinity::{allowed_cpus, printable, rank};
 use super::evidence::Grounds;
 use super::search::{ALIKE, Choice, Job};
-use super::selection::{GpuSet, Model, Selected, select};
+use super::selection::{Model, Selected, select};
 use super::{MANY_NODES, cores, invalid, lengthy, unmet};
 use crate::fleet::{Fleet, Node, View};
 pub use filter::Filter;
@@ -220,7 +221,7 @@ impl Placer<'_> {
             let node = market.node(offer);
             let place = named.binary_search_by_key(&(offer.position as usize), |selected| selected.position);
             let asked = place.map_or(GpuSet::first(node.gpus.len()), |place| named[place].gpus);
-            (asked - offer.free).gpus().filter_map(move |gpu| Some((node, gpu, self.filter.objection(node, gpu)?)))
+            (asked - offer.free).iter().filter_map(move |gpu| Some((node, gpu, self.filter.objection(node, gpu)?)))
         });
         Ok(objections.collect())
     }

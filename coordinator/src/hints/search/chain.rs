@@ -2,8 +2,9 @@
 
 use itertools::Itertools;
 
+use lanemap_model::infer::GpuSet;
+
 use super::{SAME, Search, Strand};
-use crate::hints::selection::GpuSet;
 
 /// The chains that one search of more than [`super::EXHAUSTIVE`] GPUs may try: through one set, and through any of the node.
 const TRIES_IN_SET: usize = 1500;

@@ -2,10 +2,10 @@
 
 use itertools::Itertools;
 use lanemap_model::graph::{Graph, Limit, Vertex};
+use lanemap_model::infer::GpuSet;
 use smallvec::SmallVec;
 
 use super::links::Links;
-use crate::hints::selection::GpuSet;
 
 /// Routes by a link of their own, by the fabric and by PCIe. Those of one kind tend to share their limits.
 const KINDS: usize = 3;

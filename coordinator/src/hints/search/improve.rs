@@ -1,11 +1,11 @@
 //! The search on a node with too many sets to rate them all.
 
 use itertools::Itertools;
+use lanemap_model::infer::GpuSet;
 use lanemap_proto::v1::Pattern;
 
 use super::chain::Shape;
 use super::{Layout, SAME, Search, insert};
-use crate::hints::selection::GpuSet;
 
 /// Every set of 16 GPUs takes under 40,000 visits. A larger node gets fewer, since each costs more.
 const VISITS_AT_16: usize = 40_000;

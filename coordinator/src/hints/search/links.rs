@@ -2,12 +2,12 @@
 
 use itertools::{Either, Itertools};
 use lanemap_model::graph::{Basis, Graph, Limit, PathClass, Vertex};
+use lanemap_model::infer::GpuSet;
 use lanemap_model::{GpuIndex, Route};
 use lanemap_proto::v1::Pattern;
 use rustc_hash::FxHashMap;
 
 use super::{EXHAUSTIVE, Job, SAME, symmetry};
-use crate::hints::selection::GpuSet;
 
 /// Rates within this share of each other count as one, so that noise does not decide between like links.
 pub const ALIKE: f64 = 0.97;
@@ -34,7 +34,7 @@ pub struct Links {
 
 impl Links {
     pub fn new(graph: &Graph, job: Job, free: GpuSet, break_ties: bool) -> Self {
-        let links = Self::in_order(graph, job, free.gpus().collect(), break_ties);
+        let links = Self::in_order(graph, job, free.iter().collect(), break_ties);
         if free.len() <= EXHAUSTIVE {
             return links;
         }

@@ -12,11 +12,11 @@ mod symmetry;
 
 use itertools::Itertools;
 use lanemap_model::graph::{Basis, Graph, Limit};
+use lanemap_model::infer::GpuSet;
 use lanemap_model::{Gbps, GpuIndex};
 use lanemap_proto::v1::Pattern;
 use rustc_hash::FxHashMap;
 
-use super::selection::GpuSet;
 use chain::Shape;
 use cuts::Cuts;
 pub(super) use links::ALIKE;

@@ -5,9 +5,10 @@
 
 use itertools::Itertools;
 
+use lanemap_model::infer::GpuSet;
+
 use super::links::Links;
 use super::{SAME, Search, Strand};
-use crate::hints::selection::GpuSet;
 
 const EPSILON: f64 = 1e-9;
 const PROFITABLE: f64 = 1.0 - 1e-7;

@@ -5,8 +5,9 @@ use std::hash::BuildHasher;
 use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 
+use lanemap_model::infer::GpuSet;
+
 use super::links::Links;
-use crate::hints::selection::GpuSet;
 
 /// Classes of GPUs within which swapping two changes no rate. Behind NVSwitch, all GPUs are one class.
 #[derive(Debug)]

@@ -47,7 +47,7 @@ pub fn answer(view: &View, request: &v1::SplitRequest, now: Timestamp) -> Result
     let work = Work::new(request)?;
     let selection = select(view, &request.nodes, &request.gpus)?;
     let mut response = v1::SplitResponse { by: by.into(), ..Default::default() };
-    let workers = workers(&selection, request, &mut response.left_out)?;
+    let workers = workers(&selection, request, by, &mut response.left_out)?;
     let mut grounds = Grounds::default();
     let mut speeds = Vec::new();
     let counts = match by {
@@ -103,6 +103,7 @@ fn method(request: &v1::SplitRequest) -> Result<SplitBy, Status> {
 fn workers<'a>(
     selection: &[Selected<'a>],
     request: &v1::SplitRequest,
+    by: SplitBy,
     left_out: &mut Vec<v1::LeftOut>,
 ) -> Result<Vec<Worker<'a>>, Status> {
     let mut workers = Vec::new();
@@ -111,6 +112,7 @@ fn workers<'a>(
         let hidden = gpu.state == GpuState::Hidden && request.gpus.is_empty();
         let reason = (failure(node, gpu.index).map(|reason| format!("failed: {reason}")))
             .or_else(|| node.stale.then(|| "its node is stale".to_owned()))
+            .or_else(|| gpu.mig.then(|| "cut up by MIG".to_owned()))
             .or_else(|| hidden.then(|| "hidden by CUDA_VISIBLE_DEVICES".to_owned()));
         match reason {
             Some(reason) => {
@@ -118,6 +120,14 @@ fn workers<'a>(
             }
             None => workers.push(Worker { node, gpu, asked }),
         }
+    }
+    let needs_cores = by == SplitBy::Cores || request.operations_per_item > 0.0;
+    if needs_cores && workers.iter().any(|worker| worker.cores().is_some()) {
+        left_out.extend(workers.extract_if(.., |worker| worker.cores().is_none()).map(|worker| v1::LeftOut {
+            node: worker.node.name.to_string(),
+            gpu: Some(worker.gpu.index.0.into()),
+            reason: "its CUDA cores are unknown; --weights would give it a share".to_owned(),
+        }));
     }
     match (workers.is_empty(), left_out.first()) {
         (true, None) => Err(unmet("there is no GPU")),

@@ -53,7 +53,7 @@ fn in_order(
     let mut of_gpus = FxHashMap::default();
     for text in &request.gpus {
         for selected in select(view, nodes_to_search(request, text), std::slice::from_ref(text))? {
-            for gpu in selected.gpus.gpus() {
+            for gpu in selected.gpus.iter() {
                 of_gpus.entry((&selected.node.name, gpu)).or_insert_with(|| speeds.next());
             }
         }
@@ -83,7 +83,7 @@ fn by_name(view: &View, request: &v1::SplitRequest, workers: &[Worker]) -> Resul
         // A number that is no GPU's index, such as 4090, is a model.
         match node.map(|_| select(view, nodes, std::slice::from_ref(&weight.of))) {
             Some(Ok(named)) => {
-                let gpus = named.iter().flat_map(|selected| selected.gpus.gpus().map(|gpu| (&selected.node.name, gpu)));
+                let gpus = named.iter().flat_map(|selected| selected.gpus.iter().map(|gpu| (&selected.node.name, gpu)));
                 of_gpus.extend(gpus.map(|(node, gpu)| ((node.clone(), gpu), weight.speed)));
             }
             _ => {

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use lanemap_agent::bind::{self, WhenFull};
 use lanemap_agent::live::{cache, visible};
 use lanemap_formats::launch::{self, Binding};
-use lanemap_model::{CpuSet, Gpu, GpuIndex, GpuState, Report};
+use lanemap_model::{CpuSet, Gpu, GpuIndex, Report};
 use lanemap_proto::{Connection, v1};
 
 use super::place::{Wanted, bindings};
@@ -163,13 +163,7 @@ fn connect(source: &Source) -> Result<Connection> {
 }
 
 fn shown_by(list: &str, report: &Report) -> Result<Vec<GpuIndex>> {
-    // A map of this machine has already been told which GPUs show, and ordinals skip those that a cgroup hides.
-    let machine = &report.machine;
-    let unhidden = machine.gpus.iter().filter(|gpu| gpu.state != GpuState::Hidden).map(|gpu| gpu.index).collect_vec();
-    let fits = |shown: &Vec<GpuIndex>| unhidden.len() == machine.gpus.len() || shown.iter().sorted().eq(&unhidden);
-    let in_cgroup = || visible::shown_by(list, machine, |gpu| gpu.state != GpuState::Hidden);
-    let shown = visible::shown_by(list, machine, |_| true);
-    shown.clone().filter(fits).or_else(|| in_cgroup().filter(fits)).or(shown).ok_or_else(|| {
+    visible::shown_by(list, &report.machine, |_| true).ok_or_else(|| {
         let variable = visible::VARIABLE;
         Failure::usage(format!(
             "these GPUs differ, so {variable} needs UUIDs, or CUDA_DEVICE_ORDER=PCI_BUS_ID beside it"
