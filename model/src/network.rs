@@ -23,6 +23,8 @@ pub struct Network {
     pub switches: Vec<NetworkSwitch>,
     /// Slurm's blocks: sets of nodes that each form one NVLink domain.
     pub blocks: Vec<(String, Vec<NodeName>)>,
+    /// What the file holds that could not be placed.
+    pub notes: Vec<String>,
 }
 
 /// The labels that place a node in the network, from the smallest part to the largest. A key may have a prefix that
@@ -232,7 +234,7 @@ mod tests {
             switch("l1", &[], &["n0", "absent"]),
             switch("l2", &[], &["n1"]),
         ];
-        let network = Network { switches, blocks: vec![("b".into(), vec!["n1".parse().unwrap()])] };
+        let network = Network { switches, blocks: vec![("b".into(), vec!["n1".parse().unwrap()])], notes: Vec::new() };
         let expected = ["0 NVLink domain b [1]", "1 switch l1 [0]", "1 switch l2 [1]", "2 switch s1 [0, 1]"];
         assert_eq!(groups(&network, &["", ""]), expected);
     }

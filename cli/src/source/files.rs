@@ -42,6 +42,7 @@ pub fn load(arguments: &[String]) -> Result<Loaded> {
             }
             Contents::Imported(report) => vec![*report],
             Contents::Network(more) => {
+                more.notes.iter().for_each(|note| eprintln!("lanemap: {file}: {note}"));
                 network.switches.extend(more.switches);
                 network.blocks.extend(more.blocks);
                 continue;

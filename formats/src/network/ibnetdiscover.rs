@@ -8,12 +8,17 @@ use lanemap_model::network::{Network, NetworkSwitch};
 
 use crate::read::{ReadError, limits};
 
+const PART_OF_A_SWITCH: &str = "Aggregation Node";
+const NAME_THEM: &str = "set their node descriptions, as rdma-ndd does";
+
 struct Switch<'a> {
     line: usize,
     /// `S-` and its GUID.
     id: &'a str,
     description: &'a str,
     hosts: BTreeSet<NodeName>,
+    /// The lines of adapters that do not name their host.
+    unnamed: Vec<usize>,
     /// The other end of each cable to a switch, and the line that lists it.
     cables: Vec<(&'a str, usize)>,
 }
@@ -22,8 +27,7 @@ pub(super) fn read(text: &str) -> Result<Option<Network>, ReadError> {
     let switches = switches(text)?;
     let Some(first) = switches.first() else { return Ok(None) };
     if switches.iter().all(|switch| switch.hosts.is_empty()) {
-        let message = "no adapter here is named after its host; set their node descriptions, as rdma-ndd does";
-        return Err(ReadError::at(first.line, message));
+        return Err(ReadError::at(first.line, format!("no adapter here is named after its host; {NAME_THEM}")));
     }
     let neighbours = neighbours(&switches)?;
     // The adapters' records come last, so without any the last switch may have lost some of its hosts.
@@ -33,6 +37,10 @@ pub(super) fn read(text: &str) -> Result<Option<Network>, ReadError> {
     }
     let levels = levels(&switches, &neighbours);
     let names = names(&switches);
+    let unnamed = switches.iter().flat_map(|switch| &switch.unnamed).collect_vec();
+    let notes = Vec::from_iter(unnamed.iter().min().map(|line| {
+        format!("line {line}: adapters not named after a host are left out ({} in all); {NAME_THEM}", unnamed.len())
+    }));
     let as_declared = switches.into_iter().enumerate().map(|(place, switch)| {
         // A cable within one level, as between two leaves with no spine, makes the later switch the upper one.
         let below = neighbours[place].iter().filter(|&&other| (levels[other], other) < (levels[place], place));
@@ -43,7 +51,7 @@ pub(super) fn read(text: &str) -> Result<Option<Network>, ReadError> {
         }
     });
     let switches = as_declared.filter(|switch| !switch.nodes.is_empty() || !switch.switches.is_empty()).collect();
-    Ok(Some(Network { switches, ..Network::default() }))
+    Ok(Some(Network { switches, notes, ..Network::default() }))
 }
 
 /// Every cable is listed from both ends, so the switches' records hold it all. They come back in order of GUID.
@@ -68,13 +76,22 @@ fn switches(text: &str) -> Result<Vec<Switch<'_>>, ReadError> {
             if switches.len() == limits::NETWORK_SWITCHES {
                 return Err(ReadError::over_limit(line, "switches", limits::NETWORK_SWITCHES));
             }
-            switches.push(Switch { line, id, description, hosts: BTreeSet::new(), cables: Vec::new() });
+            switches.push(Switch {
+                line,
+                id,
+                description,
+                hosts: BTreeSet::new(),
+                unnamed: Vec::new(),
+                cables: Vec::new(),
+            });
             in_switch = true;
         } else if let Some(switch) = switches.last_mut() {
             if id.starts_with("S-") {
                 switch.cables.push((id, line));
-            } else if id.starts_with("H-") {
-                switch.hosts.extend(host(description));
+            } else if let Some(host) = host(description).filter(|_| id.starts_with("H-")) {
+                switch.hosts.insert(host);
+            } else if id.starts_with("H-") && !description.contains(PART_OF_A_SWITCH) {
+                switch.unnamed.push(line);
             }
         }
     }
@@ -84,7 +101,7 @@ fn switches(text: &str) -> Result<Vec<Switch<'_>>, ReadError> {
 
 /// From `node17 mlx5_0`. An adapter that was never named, or is part of a switch, gives its maker's name instead.
 fn host(description: &str) -> Option<NodeName> {
-    let unnamed = ["Mellanox", "Aggregation Node", "ConnectX", "NVIDIA "].iter().any(|word| description.contains(word));
+    let unnamed = ["Mellanox", PART_OF_A_SWITCH, "ConnectX", "NVIDIA "].iter().any(|word| description.contains(word));
     let name = description.split_whitespace().next().filter(|name| !unnamed && *name != "localhost")?;
     name.parse().ok()
 }

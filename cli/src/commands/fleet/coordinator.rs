@@ -117,7 +117,10 @@ fn network(path: &Path) -> Result<Network> {
     let name = path.display().to_string();
     let file = std::fs::File::open(path).map_err(|error| Failure::usage(format!("{name}: {error}")))?;
     match read::load(&name, file, SystemTime::now().into()).map_err(Failure::usage)? {
-        Contents::Network(network) => Ok(network),
+        Contents::Network(network) => {
+            network.notes.iter().for_each(|note| eprintln!("lanemap: {name}: {note}"));
+            Ok(network)
+        }
         _ => Err(Failure::usage(format!("{name} describes a machine, and not the network between machines"))),
     }
 }
