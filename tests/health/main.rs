@@ -48,3 +48,8 @@ fn a_gpu_whose_peers_are_all_on_another_socket_is_not_slow() {
     assert_eq!(noisy("random 24", &[]), [""; 0]);
     assert_eq!(noisy("random 24", &["hidden"]), [""; 0]);
 }
+
+#[test]
+fn unlucky_samples_do_not_contradict_a_declared_node() {
+    assert_eq!(noisy("random 47", &[]), [""; 0]);
+}

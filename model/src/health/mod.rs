@@ -26,7 +26,7 @@ use itertools::Itertools;
 pub use links::links_up;
 pub use thresholds::Thresholds;
 
-use crate::infer::Inferred;
+use crate::infer::{self, Inferred};
 use crate::{Flow, GpuIndex, Origin, Report};
 
 pub fn judge(report: &Report, inferred: &Inferred, thresholds: &Thresholds) -> Verdict {
@@ -50,7 +50,8 @@ pub fn doubts(report: &Report, thresholds: &Thresholds) -> Vec<Flow> {
     let few = case.host.iter().filter(|reading| reading.rate.samples < thresholds.min_samples);
     let scattered = case.readings().filter(|reading| !reading.is_steady(thresholds));
     let flows = few.chain(scattered).filter(|reading| reading.origin != Origin::Imported).map(|reading| reading.flow);
-    flows.chain(apply_rules(&case, &Inferred::default()).doubts).sorted_unstable().dedup().collect()
+    let inferred = Inferred { localities: infer::localities(report), ..Inferred::default() };
+    flows.chain(apply_rules(&case, &inferred).doubts).sorted_unstable().dedup().collect()
 }
 
 /// The two GPUs of a peer copy that collapsed beside others, while nothing shows which of them is at fault.

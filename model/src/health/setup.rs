@@ -5,7 +5,10 @@ use itertools::Itertools;
 use super::case::{Case, Notes};
 use super::{Finding, Part, Rule, Severity, gpu_list};
 use crate::infer::{Inferred, Locality};
-use crate::{Gpu, GpuIndex, Iommu, Route};
+use crate::{Flow, Gpu, GpuIndex, Iommu, Load, Route};
+
+/// A node that gives this share of the best node's rate does not look far.
+const AS_FAST: f64 = 0.9;
 
 /// ACS or the IOMMU as the cause of trouble between these GPUs, with what to try, if either is in the way.
 pub fn redirection(case: &Case, gpus: &[GpuIndex]) -> Option<(&'static str, &'static str)> {
@@ -78,6 +81,13 @@ pub fn check_locality(case: &Case, inferred: &Inferred, notes: &mut Notes) {
         was_tried.then_some((gpu.index, home, nearest))
     });
     let contradicted = contradicted.collect_vec();
+    for &(gpu, home, _) in &contradicted {
+        // A few unlucky samples make the declared node look slower than it is.
+        notes.doubts.extend(case.host.iter().filter(|best| best.from == gpu).filter_map(|best| {
+            let flow = Flow { route: Route::host(home, gpu, best.direction()?), ..best.flow };
+            (case.report.rate(flow, Load::Alone)?.best < best.rate.best * AS_FAST).then_some(flow)
+        }));
+    }
     let Some(((gpu, home, nearest), others)) = contradicted.split_first() else { return };
     let mut message = format!("{gpu} is declared on {home} but measures nearest to {}", nearest.iter().join(", "));
     if !others.is_empty() {
