@@ -114,7 +114,8 @@ fn a_slow_flow_that_halves_beside_a_sound_one_warns_and_a_fast_one_that_gives_wa
     let at = |rig: &Rig, a, b| rig.clone().together(Purpose::PeerFlows, &[(write(0, 1), a), (write(2, 3), b)]);
     assert_eq!(at(&rig, 2.9, 6.0).found(), ["warn collapse gpu0-gpu1"]);
     at(&rig, 3.0, 3.0).passes();
-    at(&rig.samples(write(0, 1), &[12.0; 3]), 6.0, 6.0).passes();
+    let unequal = rig.samples(write(0, 1), &[12.0; 3]);
+    assert_eq!(at(&unequal, 6.0, 6.0).found(), unequal.found());
 }
 
 #[test]
