@@ -17,6 +17,12 @@ fn a_healthy_machine_passes_with_an_expected_rate_for_each_class_of_path() {
 }
 
 #[test]
+fn the_answer_fits_in_100_columns() {
+    let text = Sandbox::default().run("check --simulate pcie-8 --fault gpu3:narrow").exits(1).stdout;
+    assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
+}
+
+#[test]
 fn a_failure_exits_1_and_names_the_part_the_rates_the_cause_and_what_to_try() {
     let sandbox = Sandbox::default();
     let command = "check --simulate pcie-4 --fault gpu3:half";

@@ -66,7 +66,9 @@ fn paths(classes: &[PathClass]) -> String {
     }
     let mut table =
         Table::new(["Path (GB/s)", "Engine", ">Routes", ">Slowest", ">Typical", ">Expected", "Verdict", "Basis"]);
+    let bases = classes.iter().filter_map(|class| class.basis.as_ref()).unique().collect_vec();
     for class in classes {
+        let basis = bases.iter().position(|basis| Some(*basis) == class.basis.as_ref());
         table.row([
             class.name.clone(),
             class.engine.clone(),
@@ -75,10 +77,11 @@ fn paths(classes: &[PathClass]) -> String {
             Gbps(class.typical_gbps).number(),
             class.expected_gbps.map_or("-".to_owned(), |gbps| Gbps(gbps).number()),
             if class.status == "inconclusive" { "-".to_owned() } else { paint(style(&class.status), &class.status) },
-            class.basis.clone().unwrap_or("nothing to compare with".to_owned()),
+            basis.map_or("none".to_owned(), |place| format!("[{}]", place + 1)),
         ]);
     }
-    table.to_string()
+    let key = (1..).zip(bases).map(|(number, basis)| format!("[{number}] {basis}\n")).join("");
+    format!("{table}{key}")
 }
 
 fn untested(node: &NodeVerdict) -> String {
