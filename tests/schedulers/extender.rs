@@ -1,6 +1,6 @@
 //! The extender's answers, asked for as kube-scheduler asks.
 
-use lanemap_testkit::fleet::Coordinator;
+use lanemap_testkit::fleet::{Coordinator, Daemon, until};
 use lanemap_testkit::{Sandbox, items};
 use serde_json::{Value, json};
 
@@ -64,7 +64,7 @@ fn the_filter_answers_in_the_form_that_it_was_asked_in() {
 #[test]
 fn slow_nodes_are_filtered_up_to_the_cap_and_broken_ones_past_it() {
     let sandbox = Sandbox::default();
-    let mut coordinator = Coordinator::start(&sandbox, "");
+    let mut coordinator = Coordinator::start(&sandbox, "--stale-after 1h");
     for (name, fault) in [("a", "narrow"), ("b", "narrow"), ("c", "narrow"), ("x", "missing"), ("y", "corrupt")] {
         report(&coordinator, name, &format!("pcie-2 --fault gpu1:{fault}"));
     }
@@ -76,7 +76,7 @@ fn slow_nodes_are_filtered_up_to_the_cap_and_broken_ones_past_it() {
     coordinator.run("drains").exits(0).says("a is set aside").says("b stays, being beyond the cap");
     drop(coordinator);
 
-    assert_eq!(passing(&Coordinator::start(&sandbox, "--drain-cap 40%"), &names), json!(["c"]));
+    assert_eq!(passing(&Coordinator::start(&sandbox, "--stale-after 1h --drain-cap 40%"), &names), json!(["c"]));
     let watching = Coordinator::start(&sandbox, "--report-only");
     assert_eq!(passing(&watching, &names), json!(names));
     watching.run("drains").exits(0).says("x would be set aside");
@@ -93,4 +93,16 @@ fn a_failure_on_rate_alone_is_filtered_only_once_a_later_probe_confirms_it() {
     assert_eq!(scores(&coordinator, pod(1, ""), ["n1"]), [0]);
     report(&coordinator, "n1", "slow.json");
     assert_eq!(passing(&coordinator, &["n1"]), json!([]));
+}
+
+#[test]
+fn nodes_that_have_left_neither_raise_the_cap_nor_fill_it() {
+    let sandbox = Sandbox::default();
+    let coordinator = Coordinator::start(&sandbox, "--stale-after 2s --drain-cap 50%");
+    report(&coordinator, "a-gone", "pcie-2 --fault gpu1:narrow");
+    report(&coordinator, "gone", "pcie-2");
+    let agent = |name| format!("agent --name {name} --simulate pcie-2 --fault gpu1:narrow");
+    let _agents = ["b", "c"].map(|name| Daemon::start(&mut coordinator.command(&agent(name))));
+    until("three slow nodes", || items(&coordinator.json("drains")["nodes"]).len() == 3);
+    until("the one place to go to b", || passing(&coordinator, &["a-gone", "b", "c"]) == json!(["a-gone", "c"]));
 }

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use itertools::Itertools;
 use lanemap_formats::schedulers::is_breakdown;
-use lanemap_model::ParseError;
 use lanemap_model::health::{Finding, Status as Health};
+use lanemap_model::{NodeName, ParseError};
 use lanemap_proto::v1::{DrainsRequest, DrainsResponse, Fitness, NodeDrain};
 use tonic::Status;
 
@@ -22,7 +23,7 @@ pub struct Policy {
 /// The most nodes that may be out of service for being slow.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Cap {
-    /// Of all nodes, and at least one unless it is zero.
+    /// Of the nodes whose agents are heard from, and at least one unless it is zero.
     Percent(f64),
     Nodes(u32),
 }
@@ -75,16 +76,18 @@ pub(super) fn fitness(node: &Node) -> (Fitness, Option<&Finding>) {
     (worst.map_or(Fitness::Sound, grade), worst)
 }
 
-/// The fleet's slow nodes, by name.
+/// The fleet's slow nodes, in the order in which they are given a place under the cap.
 pub(super) struct Slow<'a> {
     pub cap: usize,
     pub nodes: Vec<&'a Node>,
 }
 
 impl<'a> Slow<'a> {
+    /// A silent node may have left the cluster for good, so it neither raises the cap nor takes a live node's place.
     pub fn in_fleet(view: &'a View, policy: &Policy) -> Self {
-        let nodes = view.nodes().iter().map(|node| &**node).filter(|node| fitness(node).0 == Fitness::Slow);
-        Self { cap: policy.cap.among(view.nodes().len()), nodes: nodes.collect() }
+        let all = || view.nodes().iter().map(|node| &**node);
+        let nodes = all().filter(|node| fitness(node).0 == Fitness::Slow).sorted_by_key(|&node| turn(node));
+        Self { cap: policy.cap.among(all().filter(|node| !node.stale).count()), nodes: nodes.collect() }
     }
 
     pub fn within_cap(&self) -> &[&'a Node] {
@@ -96,8 +99,12 @@ impl<'a> Slow<'a> {
     }
 
     pub fn has_room_for(&self, node: &Node) -> bool {
-        self.within_cap().binary_search_by_key(&&node.name, |it| &it.name).is_ok()
+        self.within_cap().binary_search_by_key(&turn(node), |&it| turn(it)).is_ok()
     }
+}
+
+fn turn(node: &Node) -> (bool, &NodeName) {
+    (node.stale, &node.name)
 }
 
 pub(super) fn answer(fleet: &Fleet, policy: &Policy, request: &DrainsRequest) -> Result<DrainsResponse, Status> {
@@ -119,10 +126,11 @@ pub(super) fn answer(fleet: &Fleet, policy: &Policy, request: &DrainsRequest) ->
     };
     let nodes: Vec<NodeDrain> = nodes.into_iter().map(|node| describe(node)).collect();
     // Every node of a cluster asks about itself at once, and only the few slow ones need the rest looked at.
-    let slow = nodes.iter().any(|node| node.fitness() == Fitness::Slow).then(|| Slow::in_fleet(&view, policy));
+    let needs_cap = request.nodes.is_empty() || nodes.iter().any(|node| node.fitness() == Fitness::Slow);
+    let slow = needs_cap.then(|| Slow::in_fleet(&view, policy));
     Ok(DrainsResponse {
         nodes,
-        cap: policy.cap.among(view.nodes().len()) as u32,
+        cap: slow.as_ref().map_or(0, |slow| slow.cap as u32),
         within_cap: slow.iter().flat_map(Slow::within_cap).map(|node| node.name.to_string()).collect(),
         beyond_cap: slow.map_or(0, |slow| slow.beyond_cap().len() as u32),
         report_only: policy.report_only,

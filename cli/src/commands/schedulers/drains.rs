@@ -1,5 +1,7 @@
 //! `lanemap drains`, and the coordinator's settings behind it.
 
+use std::collections::HashSet;
+
 use lanemap_coordinator::schedulers::{Cap, Policy};
 use lanemap_proto::v1::{DrainsRequest, DrainsResponse, Fitness, NodeDrain};
 
@@ -42,9 +44,10 @@ impl Args {
 }
 
 fn describe(answer: &DrainsResponse) -> String {
+    let within_cap: HashSet<&String> = answer.within_cap.iter().collect();
     let action = |node: &NodeDrain| match node.fitness() {
         Fitness::Sound | Fitness::Suspect => "stays until a later probe confirms it",
-        Fitness::Slow if answer.within_cap.binary_search(&node.name).is_err() => "stays, being beyond the cap",
+        Fitness::Slow if !within_cap.contains(&node.name) => "stays, being beyond the cap",
         _ if answer.report_only => "would be set aside",
         _ => "is set aside",
     };
