@@ -60,7 +60,8 @@ scheduler:
     repository: registry.k8s.io/kube-scheduler
     # The cluster's own version if empty.
     tag: ""
-  gpuResources: [nvidia.com/gpu]
+  # Lanemap is asked only about pods that want one of these. Add any MIG profiles, such as nvidia.com/mig-1g.10gb.
+  gpuResources: [nvidia.com/gpu, nvidia.com/gpu.shared]
   # At 5, Lanemap's score outweighs a preferred node affinity; at 1 it does not.
   weight: 5
   resources:

@@ -106,3 +106,18 @@ fn nodes_that_have_left_neither_raise_the_cap_nor_fill_it() {
     until("three slow nodes", || items(&coordinator.json("drains")["nodes"]).len() == 3);
     until("the one place to go to b", || passing(&coordinator, &["a-gone", "b", "c"]) == json!(["a-gone", "c"]));
 }
+
+#[test]
+fn a_pod_that_asks_for_parts_of_a_gpu_is_advised_as_for_one() {
+    let sandbox = Sandbox::default();
+    let coordinator = Coordinator::start(&sandbox, "--stale-after 1h");
+    report(&coordinator, "good", "pcie-2");
+    report(&coordinator, "bad", "pcie-2 --fault gpu1:corrupt");
+    let pod = |resource: &str| json!({"spec": {"containers": [{"resources": {"limits": {resource: "4"}}}]}});
+    let filter = |resource| ask(&coordinator, "filter", json!({"Pod": pod(resource), "NodeNames": ["bad", "good"]}));
+    for resource in ["nvidia.com/mig-1g.10gb", "nvidia.com/gpu.shared"] {
+        assert_eq!(filter(resource)["NodeNames"], json!(["good"]), "{resource}");
+        assert_eq!(scores(&coordinator, pod(resource), ["good"]), [10], "{resource}");
+    }
+    assert_eq!(filter("nvidia.com/hostdev")["NodeNames"], json!(["bad", "good"]), "that is a NIC");
+}

@@ -102,14 +102,23 @@ struct Resources {
 impl Container {
     fn gpus(&self) -> u32 {
         let limits = self.resources.limits.iter().flatten().filter(|(resource, _)| is_gpu_resource(resource));
-        let counts = limits.filter_map(|(_, count)| count.to_string().trim_matches('"').parse().ok());
-        counts.fold(0, u32::saturating_add)
+        let gpus = |(resource, count): (&String, &serde_json::Value)| {
+            let count: u32 = count.to_string().trim_matches('"').parse().ok()?;
+            // Any number of parts may come from one GPU.
+            Some(if is_part_of_gpu(resource) { count.min(1) } else { count })
+        };
+        limits.filter_map(gpus).fold(0, u32::saturating_add)
     }
 }
 
-/// Such as `nvidia.com/gpu`, or `nvidia.com/gpu.shared` for a time slice.
+/// Such as `nvidia.com/gpu`, or a part of one.
 pub fn is_gpu_resource(resource: &str) -> bool {
-    resource.ends_with("/gpu") || resource.ends_with("/gpu.shared")
+    resource.ends_with("/gpu") || is_part_of_gpu(resource)
+}
+
+/// A time slice, or a MIG instance.
+fn is_part_of_gpu(resource: &str) -> bool {
+    resource.ends_with("/gpu.shared") || resource.starts_with("nvidia.com/mig-")
 }
 
 impl Pod {
