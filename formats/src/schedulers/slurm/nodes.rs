@@ -15,6 +15,9 @@ pub const FEATURE_PREFIX: &str = "lanemap_";
 const HOST_FLOORS: [u16; 3] = [10, 20, 40];
 const PEER_FLOORS: [u16; 4] = [15, 40, 150, 300];
 
+/// What slow host links, or slow pairs, can add to a weight.
+const MOST_STEPS: u32 = 20;
+
 /// The best links that any node has.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Yardstick {
@@ -37,14 +40,9 @@ impl Yardstick {
         })
     }
 
-    /// Health decides the hundreds, and speed the rest in steps of a fifth. Slurm uses up one weight before it looks at
-    /// the next, whatever the switches, so nodes that differ only by noise must weigh the same.
+    /// Health decides the hundreds, and speed the rest.
     pub fn rank(&self, map: &NodeMap, status: Status) -> Rank {
         let links = Links::of(&map.graph);
-        let steps = |rate: Option<Gbps>, best: Gbps| match rate {
-            Some(rate) => ((1.0 - rate / best) * 5.0).round() as u32,
-            None => 5 * u32::from(best.0 > 0.0),
-        };
         let slowness = steps(links.slowest_host, self.host) + steps(links.slowest_peer, self.peer);
         let reached = |kind: &str, rate: Option<Gbps>, floors: &[u16]| {
             let floors = floors.iter().filter(|floor| rate.is_some_and(|rate| rate.0 >= f64::from(**floor)));
@@ -65,6 +63,16 @@ impl Yardstick {
     }
 }
 
+/// Two for each halving. Slurm uses up one weight before it looks at the next, whatever the switches, so nodes that
+/// differ only by noise must weigh the same. Generations of link differ by twos, which puts each in a step's middle.
+fn steps(rate: Option<Gbps>, best: Gbps) -> u32 {
+    match rate {
+        Some(rate) => ((2.0 * (best / rate).log2()).round() as u32).min(MOST_STEPS),
+        None if best.0 > 0.0 => MOST_STEPS,
+        None => 0,
+    }
+}
+
 /// Without its `NodeName=`. It gives the sockets and cores because `Cores` in `gres.conf` counts by them.
 pub fn node_line(map: &NodeMap, gpu_type: &GpuType, rank: &Rank) -> Result<String, Unfit> {
     let machine = &map.report.machine;
@@ -77,4 +85,19 @@ pub fn node_line(map: &NodeMap, gpu_type: &GpuType, rank: &Rank) -> Result<Strin
     let features = (!rank.features.is_empty()).then(|| format!("Features={}", rank.features.join(",")));
     let gres = format!("Gres=gpu:{gpu_type}{} Weight={}", gpus.len(), rank.weight);
     Ok([processors, Some(gres), features].into_iter().flatten().join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn noise_does_not_split_a_generation_of_links_between_two_weights() {
+        for (typical, expected) in [(55.0, 0), (27.5, 2), (13.75, 4)] {
+            let noisy = [0.9, 0.99, 1.0, 1.01].map(|share| steps(Some(Gbps(typical * share)), Gbps(56.0)));
+            assert_eq!(noisy, [expected; 4], "{typical}");
+        }
+        assert_eq!([Some(Gbps(0.001)), None].map(|rate| steps(rate, Gbps(56.0))), [MOST_STEPS; 2]);
+        assert_eq!(steps(None, Gbps::default()), 0);
+    }
 }
