@@ -55,6 +55,11 @@ fn what_a_map_does_not_say_is_not_guessed() {
     sandbox.run("export slurm-gres --from map.json --assume-minors").exits(0).says("File=/dev/nvidia1");
     sandbox.run("export slurm-gres --links --simulate pcie-4 --fault gpu1:busy").exits(1).says("no figures for gpu1");
     sandbox.run("export nccl --simulate pcie-4 --fault gpu1:busy").exits(1).says("no figures for gpu1");
+    sandbox.run("export nccl --simulate pcie-4 --fault gpu1:corrupt").exits(1).says("after its repair");
+    save_map(&sandbox, "flat.json", "pcie-2 --hide-topology", |node| {
+        ["transfers", "groups", "latencies"].into_iter().for_each(|figures| node[figures] = serde_json::json!([]));
+    });
+    assert_eq!(sandbox.run("export nccl --from flat.json").exits(1).says("places no GPU").stdout, "");
     sandbox.run("export slurm-gres --simulate pcie-2 --gpu-type 'a b'").exits(2).says("not a GPU type");
     let mixed = sandbox.run("export slurm-gres --simulate mixed-3 --gpu-type model").exits(0).stdout;
     assert!(column(&mixed, "Type").is_empty(), "types would renumber the GPUs:\n{mixed}");

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use lanemap_model::graph::{Graph, PathClass};
-use lanemap_model::{Direction, Gbps, GpuIndex, NodeMap, Route};
+use lanemap_model::{Direction, Gbps, GpuIndex, GpuState, NodeMap, Route};
 
 use super::Unfit;
 
@@ -52,12 +52,13 @@ pub(super) fn peer_rate(graph: &Graph, a: GpuIndex, b: GpuIndex) -> Option<Gbps>
 /// A GPU that a probe had to pass over would look badly linked, or alone on its switch, for as long as the file lasts.
 pub(super) fn require_evenly_probed(map: &NodeMap) -> Result<(), Unfit> {
     let (probed, passed_over): (Vec<_>, Vec<_>) = (map.report.machine.gpus.iter())
-        .filter(|gpu| gpu.state != lanemap_model::GpuState::Unsupported)
+        .filter(|gpu| gpu.state != GpuState::Unsupported)
         .partition(|gpu| gpu.state.gap().is_none() || host_rate(&map.graph, gpu.index).is_some());
     match passed_over.first() {
-        Some(gpu) if !probed.is_empty() || gpu.state != lanemap_model::GpuState::NotAsked => {
+        Some(gpu) if !probed.is_empty() || gpu.state != GpuState::NotAsked => {
             let reason = gpu.state_reason.clone().unwrap_or(gpu.state.to_string());
-            Err(Unfit(format!("has no figures for {} ({reason}); probe it when it is idle", gpu.index)))
+            let when = if gpu.state == GpuState::Corrupt { "after its repair" } else { "when it is idle" };
+            Err(Unfit(format!("has no figures for {} ({reason}); probe it {when}", gpu.index)))
         }
         _ => Ok(()),
     }

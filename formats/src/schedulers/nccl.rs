@@ -15,6 +15,8 @@ const LONGEST_VALUE: usize = 254;
 const ADDED_FOR_GPU: usize = 20;
 const ADDED_FOR_NIC: usize = 3;
 
+const GPU_CLASS: &str = "0x030200";
+
 /// By generation: the rate that NCCL takes one lane to carry.
 const LANE_GBPS: [f64; 6] = [0.1875, 0.375, 0.75, 1.5, 3.0, 6.0];
 const WIDTHS: [u8; 5] = [1, 2, 4, 8, 16];
@@ -31,6 +33,9 @@ pub fn topology(map: &NodeMap) -> Result<String, Unfit> {
     let mut files = choices.into_iter().map(|wants| Writer { graph: &map.graph, machine, wants }.system());
     let lines = files.find(|lines| lines.iter().filter(|line| !line.contains("</")).count() + added <= MOST_ELEMENTS);
     let lines = lines.ok_or_else(|| Unfit(format!("needs more than the {MOST_ELEMENTS} elements that NCCL reads")))?;
+    if !lines.iter().any(|line| line.contains(GPU_CLASS)) {
+        return Err(Unfit("places no GPU on a NUMA node or a switch, so the file would be empty".into()));
+    }
     let name = map.report.name.as_str().replace("--", "-_");
     Ok(format!("<!-- Node {name}. {} -->\n{}\n", provenance([map]), lines.join("\n")))
 }
@@ -60,7 +65,7 @@ impl Writer<'_> {
         match kind {
             Vertex::Gpu(index) => {
                 let gpu = &self.machine.gpus[usize::from(index)];
-                device(gpu.pci, "0x030200", &gpu.pcie, index.to_string())
+                device(gpu.pci, GPU_CLASS, &gpu.pcie, index.to_string())
             }
             Vertex::Nic(place) => {
                 let nic = &self.machine.nics[place];
