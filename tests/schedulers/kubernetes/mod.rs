@@ -60,13 +60,23 @@ fn the_api_server_accepts_the_chart_and_every_label() {
         .says("1 of 4");
 }
 
+/// Installs the chart, and starts a coordinator with its settings, but for the address and the store.
+fn start_coordinator<'a>(sandbox: &'a Sandbox, plane: &ControlPlane) -> Coordinator<'a> {
+    plane.helm(&format!("install lanemap {WITH_SCHEDULER}")).exits(0);
+    let pod = plane.get("deployment lanemap-coordinator")["spec"]["template"]["spec"].take();
+    let words = items(&pod["containers"][0]["args"]).iter().skip(1).filter_map(Value::as_str);
+    let settings = words.filter(|word| !word.starts_with("--listen=")).collect::<Vec<_>>().join(" ");
+    Coordinator::start(sandbox, &format!("--stale-after 1h {}", settings.replace("/etc/lanemap/", "keys/")))
+}
+
 /// The chart's second scheduler, with the chart's own configuration and rights, started as its pod would start it.
 fn start_scheduler(sandbox: &Sandbox, plane: &ControlPlane, coordinator: &Coordinator) -> Daemon {
-    plane.helm(&format!("install lanemap {WITH_SCHEDULER}")).exits(0);
     sandbox.run("credentials issue scheduler --certificate --authority keys -o keys/scheduler.pem").exits(0);
     let token = plane.kubectl("create token lanemap-scheduler").exits(0).stdout;
     let kubeconfig = plane.write_kubeconfig("scheduler.json", token.trim());
     let config = plane.get("configmap lanemap-scheduler")["data"]["config.yaml"].as_str().expect("text").to_owned();
+    // No DNS serves the Service's name here, but the coordinator's certificate must hold it all the same.
+    let config = config.replace("caFile:", "serverName: lanemap.lanemap.svc\n      caFile:");
     // The longer wait is for a debug build on a loaded machine.
     let config =
         config.replace("https://lanemap.lanemap.svc:7447", &coordinator.url).replace("Timeout: 1s", "Timeout: 60s");
@@ -94,7 +104,7 @@ fn the_scheduler_prefers_better_links_shuns_a_failed_node_and_outlives_the_coord
     let sandbox = Sandbox::default();
     let Some(plane) = ControlPlane::start(&sandbox) else { return };
     sandbox.run("credentials create keys").exits(0);
-    let mut coordinator = Coordinator::start(&sandbox, "--stale-after 1h --credentials keys/coordinator.pem");
+    let mut coordinator = start_coordinator(&sandbox, &plane);
     let machines = [("failed", "nvswitch-8 --fault gpu3:narrow"), ("linked", "cube-mesh-8"), ("plain", "pcie-8")];
     for (name, simulation) in machines {
         report(&coordinator, name, &format!("{simulation} --credentials keys/join.token"));
