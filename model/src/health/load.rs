@@ -111,7 +111,11 @@ pub fn of_peer_groups(case: &Case, is_open: &impl Fn(Flow) -> bool) -> Option<Fi
         "A PCIe switch or root complex that cannot forward these peer flows at once.",
         "Update the switch's firmware, and compare a job with NCCL_P2P_DISABLE=1.",
     ));
-    Some(worst.finding(case, Severity::Warn, part, &format!("beside {others}")).about(gpus).explained(cause, advice))
+    let mut finding = worst.finding(case, Severity::Warn, part, &format!("beside {others}"));
+    if let Part::PeerLinks(gpu) = part {
+        finding.message = format!("{gpu}'s peer copies collapse under load: {}", finding.message);
+    }
+    Some(finding.about(gpus).explained(cause, advice))
 }
 
 /// Duplex copies, and copies by all GPUs at once.

@@ -106,6 +106,7 @@ fn a_collapse_is_blamed_on_the_gpu_that_every_fall_has() {
         |rig: Rig, [a, b, c]: [u16; 3]| rig.together(Purpose::PeerFlows, &[(write(a, 3), 2.7), (write(b, c), 24.0)]);
     let rig = round(round(pcie_box(4).peers(|_, _| 25.0), [0, 1, 2]), [1, 0, 2]);
     assert_eq!(rig.found(), ["warn collapse gpu3 peer links"]);
+    assert!(rig.first().message.starts_with("gpu3's peer copies collapse"));
 }
 
 #[test]
