@@ -1,6 +1,6 @@
 //! The dashboard, in a real browser.
 
-use lanemap_testkit::fleet::{Coordinator, Signal};
+use lanemap_testkit::fleet::{Coordinator, Signal, until};
 use lanemap_testkit::{Sandbox, items};
 use serde_json::Value;
 
@@ -160,5 +160,17 @@ fn a_bad_request_gets_its_reason() {
     ] {
         let (code, page) = coordinator.get(path);
         assert!(code == status && page.contains(words), "{path}: {code}\n{page}");
+    }
+}
+
+#[test]
+fn a_silent_node_passes_nowhere() {
+    let sandbox = Sandbox::default();
+    let coordinator = Coordinator::start(&sandbox, "--stale-after 2s");
+    report(&coordinator, "a", "pcie-2");
+    until("the node to go stale", || coordinator.get("/?status=stale").1.contains("its agent is silent"));
+    let export = |format| coordinator.run(&format!("export {format}")).exits(0).stdout;
+    for shown in [coordinator.get("/nodes/a").1, export("html"), export("svg")] {
+        assert!(shown.contains("a: inconclusive.") && shown.contains("agent has gone silent"), "{shown}");
     }
 }

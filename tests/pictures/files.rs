@@ -156,3 +156,12 @@ fn several_nodes_share_a_page_but_not_an_svg() {
     assert_eq!(through_graphviz(&sandbox, &export(&sandbox, &format!("dot {both}"))).matches(">gpu0<").count(), 2);
     sandbox.run(&format!("export csv {both} --node c")).exits(2).says("no node named");
 }
+
+#[test]
+fn a_note_is_shown_once() {
+    let sandbox = Sandbox::default();
+    let mut map = sandbox.json("map --simulate pcie-1");
+    map["nodes"][0]["notes"] = serde_json::json!(["the riser is new"]);
+    sandbox.write("map.json", map.to_string());
+    assert_eq!(export(&sandbox, "html --from map.json").matches("the riser is new").count(), 1);
+}

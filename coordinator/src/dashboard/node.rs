@@ -4,6 +4,7 @@ use axum::extract::{Path, Query, State};
 use axum::response::Response;
 use lanemap_formats::draw::{Scene, html as parts};
 use lanemap_model::Timestamp;
+use lanemap_model::health::Status;
 use lanemap_proto::v1::fleet_server::Fleet as _;
 use lanemap_proto::v1::{HistoryRequest, ListNodesRequest, NodeSummary};
 use maud::{Markup, html};
@@ -27,7 +28,10 @@ pub async fn page(
 
     let (view, now) = (dashboard.fleet.view(), dashboard.fleet.now());
     let node = view.find(&name)?;
-    let verdict = view.verdict(node, &dashboard.fleet.settings.thresholds);
+    let mut verdict = view.verdict(node, &dashboard.fleet.settings.thresholds);
+    if node.stale && verdict.status == Status::Pass {
+        verdict.to_mut().status = Status::Inconclusive;
+    }
     let scene = Scene::new(&node.map, &verdict);
     let contents = html! {
         (parts::heading(&scene))

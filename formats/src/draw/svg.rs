@@ -1,6 +1,6 @@
 //! The drawing as a file of its own, with a title and the findings.
 
-use lanemap_model::health::{Finding, Status};
+use lanemap_model::health::{Status, Verdict};
 use maud::{Markup, PreEscaped, html};
 
 use super::diagram::{self, Highlight, badge};
@@ -15,7 +15,7 @@ const CHARACTER: i32 = 7;
 
 pub fn svg(scene: &Scene) -> String {
     let drawing = diagram::diagram(scene, &Highlight::default());
-    let (findings, findings_height) = findings(&scene.verdict.findings, drawing.width);
+    let (findings, findings_height) = findings(scene.verdict, drawing.width);
     let (width, height) = (drawing.width + 2 * MARGIN, HEADER + drawing.height + findings_height + MARGIN);
     let file = html! {
         svg.drawing xmlns="http://www.w3.org/2000/svg" width=(width) height=(height)
@@ -56,17 +56,20 @@ fn header(scene: &Scene, width: i32) -> Markup {
     }
 }
 
-/// With their height.
-fn findings(findings: &[Finding], width: i32) -> (Markup, i32) {
+/// With their height. What was not tested is listed where it is the reason for the status.
+fn findings(verdict: &Verdict, width: i32) -> (Markup, i32) {
+    let found = verdict.findings.iter().map(|it| (Health::of(Some(it), false), it.message.clone(), it.advice.as_str()));
+    let untested = verdict.untested.iter().filter(|_| verdict.status == Status::Inconclusive);
+    let untested = untested.map(|what| (Health::Untested, format!("Not tested: {what}"), ""));
+    let findings: Vec<_> = found.chain(untested).collect();
     if findings.is_empty() {
         return (html! {}, 0);
     }
     let (mut y, mut drawn) = (18, Vec::new());
-    for finding in findings.iter().take(MOST_FINDINGS) {
+    for (health, message, advice) in findings.iter().take(MOST_FINDINGS) {
         y += 6;
-        let health = Health::of(Some(finding), false);
-        drawn.push(html! { circle.bullet cx="9" cy=(y + LINE - 4) r="3" {} (badge(health, 9, y + LINE - 4)) });
-        for (text, class, character) in [(&finding.message, "prose note", 7.6), (&finding.advice, "prose", 6.6)] {
+        drawn.push(html! { circle.bullet cx="9" cy=(y + LINE - 4) r="3" {} (badge(*health, 9, y + LINE - 4)) });
+        for (text, class, character) in [(message.as_str(), "prose note", 7.6), (*advice, "prose", 6.6)] {
             let columns = (f64::from(width - 26) / character) as usize;
             for line in textwrap::wrap(text, columns).into_iter().filter(|line| !line.is_empty()) {
                 y += LINE;

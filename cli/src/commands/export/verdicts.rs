@@ -12,10 +12,13 @@ pub fn verdict_of(report: &Report, checked: &v1::CheckResponse) -> Result<Verdic
     let node = checked.nodes.iter().find(|node| node.name == name);
     let node = node.ok_or_else(|| Failure::unavailable(format!("the coordinator gave no verdict on {name}")))?;
     let findings = checked.findings.iter().filter(|finding| finding.node == name);
+    let silence = node.stale.then(|| "its present state, as its agent has gone silent".to_owned());
+    // The answer lists the report's notes here too, and a page shows those already.
+    let untested = node.untested.iter().filter(|what| !report.notes.contains(what)).cloned();
     Ok(Verdict {
         status: word(&node.status)?,
         findings: findings.map(|it| finding(&report.machine, it.clone())).collect::<Result<_>>()?,
-        untested: node.untested.clone(),
+        untested: silence.into_iter().chain(untested).collect(),
     })
 }
 
