@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use lanemap_testkit::{Run, Sandbox, assert_near, items, number, sample};
 use roxmltree::{Document, Node};
 
+use crate::terminal::tree;
 use crate::{published, simulated};
 
 pub fn export(sandbox: &Sandbox, arguments: &str) -> String {
@@ -164,4 +165,15 @@ fn a_note_is_shown_once() {
     map["nodes"][0]["notes"] = serde_json::json!(["the riser is new"]);
     sandbox.write("map.json", map.to_string());
     assert_eq!(export(&sandbox, "html --from map.json").matches("the riser is new").count(), 1);
+}
+
+#[test]
+fn a_gpu_that_lost_its_peer_links_shows_where_they_were() {
+    let sandbox = Sandbox::default();
+    for machine in ["cube-mesh-8", "nvswitch-8"] {
+        let source = format!("--simulate {machine} --fault gpu5:nvlink-down");
+        let svg = export(&sandbox, &format!("svg {source}"));
+        assert!(svg.matches("lane severed").count() == 1 && svg.contains("peer links down"), "{machine}");
+        assert!(tree(&sandbox, &source).contains("✗ gpu5  has no peer link up"), "{machine}");
+    }
 }

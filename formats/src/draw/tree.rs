@@ -38,6 +38,12 @@ pub fn tree(map: &NodeMap) -> String {
     let chips = scene.fabric.iter().flat_map(|fabric| &fabric.details).join(", ");
     add_spans(&mut rows, &scene, "fabric", chips, ports);
     add_spans(&mut rows, &scene, "between GPUs", String::new(), direct);
+    rows.extend(scene.severed.iter().map(|(gpu, health)| Row {
+        name: scene.vertex(*gpu).to_string(),
+        details: "has no peer link up".to_owned(),
+        health: Some(*health),
+        ..Row::default()
+    }));
     write_rows(&scene, &rows)
 }
 

@@ -10,6 +10,8 @@ use super::cards::{badge, tag};
 use super::layout::{LANE, Rect};
 use crate::draw::scene::{Health, Lane, Rate};
 
+const STUB: i32 = 26;
+
 /// The same on every machine, so that two drawings can be compared. A linear scale would lose PCIe beside NVLink.
 pub fn thickness(gbps: Option<Gbps>) -> f64 {
     gbps.map_or(2.0, |gbps| (gbps.0.sqrt().clamp(1.5, 22.0) * 10.0).round() / 10.0)
@@ -105,12 +107,15 @@ impl Painter<'_> {
     }
 }
 
-/// Where a GPU's links to the fabric should be.
-pub fn severed(health: Health, Course { path, x, y, .. }: Course) -> Markup {
+/// Where a GPU's peer links should be. Without a fabric their far ends are unknown, so the line stops short.
+pub fn severed(health: Health, gpu: Rect, fabric: Option<Rect>) -> Markup {
+    let (start, y) = (gpu.right(), gpu.middle());
+    let (end, x) = fabric.map_or((start + STUB, start + STUB), |fabric| (fabric.x, fabric.x - LANE / 2));
     html! {
-        g class={ "lane overruled " (health.class()) } {
-            path.line d=(path) stroke-width="2" {}
-            text.rate.centred x=(x) y=(y - 11) { "no link up" }
+        g class={ "lane severed overruled " (health.class()) } {
+            title { "No peer link is up" }
+            path.line d=(format!("M{start} {y}H{end}")) stroke-width="2" {}
+            @if fabric.is_some() { text.rate.centred x=(x) y=(y - 11) { "no link up" } }
             (badge(health, x, y))
         }
     }

@@ -16,8 +16,8 @@ use self::arcs::{Arcs, Side};
 pub(super) use self::cards::badge;
 use self::lanes::Course;
 pub(super) use self::lanes::thickness;
-use self::layout::{GPU_ROW, LANE, Layout, Placed};
-use super::scene::{Item, Rate, Scene, Span};
+use self::layout::{GPU_ROW, LANE, Layout};
+use super::scene::{Rate, Scene, Span};
 
 pub const STYLE: &str = include_str!("diagram.css");
 
@@ -72,11 +72,9 @@ pub(super) fn diagram(scene: &Scene, highlight: &Highlight) -> Diagram {
             }
             (left.paint(&painter))
             (right.paint(&painter))
-            @if let Some(fabric) = scene.fabric.as_ref().map(|fabric| layout.rect(fabric.vertex)) {
-                @let has_port = |gpu: &Item| ports.iter().any(|span| span.from == gpu.vertex);
-                @for Placed { item, rect, .. } in layout.gpus().filter(|it| it.item.lacks_links && !has_port(it.item)) {
-                    (lanes::severed(item.health, Course::across(rect.right(), fabric.x, rect.middle(), true)))
-                }
+            @for (gpu, health) in &scene.severed {
+                @let fabric = scene.fabric.as_ref().map(|fabric| layout.rect(fabric.vertex));
+                (lanes::severed(*health, layout.rect(*gpu), fabric))
             }
             @for span in ports {
                 @let (gpu, fabric) = (layout.rect(span.from), layout.rect(span.to));

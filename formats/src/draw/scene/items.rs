@@ -33,8 +33,6 @@ pub struct Item {
     /// The message of the finding against it.
     pub trouble: Option<String>,
     pub inferred: bool,
-    /// A finding says that its NVLinks or xGMI links are down.
-    pub lacks_links: bool,
     /// Towards the CPU.
     pub lane: Option<Lane>,
     pub children: Vec<Item>,
@@ -110,11 +108,10 @@ impl<'a> Builder<'a> {
             kind: Kind::Switch,
             names: vec![vertex.to_string()],
             details: Vec::new(),
-            note: finding.map(|finding| finding.rule.to_string().replace('_', " ")).or_else(|| self.declared_place(at)),
+            note: finding.map(|finding| rule_words(finding.rule)).or_else(|| self.declared_place(at)),
             health: Health::of(finding, false),
             trouble: finding.map(|finding| finding.message.clone()),
             inferred: false,
-            lacks_links: finding.is_some_and(|finding| finding.rule == Rule::LinksDown),
             lane: uplink_edge(graph, at).map(|edge| Lane::new(self.map, self.marks, edge)),
             children: Vec::new(),
         };
@@ -143,6 +140,16 @@ impl<'a> Builder<'a> {
         let mut overruled = graph.links().edges(at).filter(|edge| edge.weight().standing == Standing::Overruled);
         let edge = overruled.find(|edge| !joins_peers(graph, edge.id()))?;
         Some(format!("declared on {}", graph.links()[edge.target()]))
+    }
+}
+
+/// A note stands beside a GPU's PCIe link, so it says which links it means.
+fn rule_words(rule: Rule) -> String {
+    match rule {
+        Rule::LinkTraining => "degraded PCIe link".to_owned(),
+        Rule::LinksDown => "peer links down".to_owned(),
+        Rule::LinksIdle => "peer links idle".to_owned(),
+        rule => rule.to_string().replace('_', " "),
     }
 }
 

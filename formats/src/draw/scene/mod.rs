@@ -9,7 +9,7 @@ pub(super) use items::{Item, Kind};
 use itertools::Itertools;
 pub(super) use lane::{Lane, Rate};
 use lanemap_model::graph::{EdgeIndex, Medium, NodeIndex, Vertex};
-use lanemap_model::health::Verdict;
+use lanemap_model::health::{Rule, Verdict};
 use lanemap_model::{NodeMap, Origin};
 pub(super) use marks::Health;
 use marks::Marks;
@@ -40,6 +40,8 @@ pub struct Scene<'a> {
     /// From a GPU to another, or to the fabric.
     pub(super) peers: Vec<Span>,
     pub(super) fabric: Option<Item>,
+    /// GPUs whose peer links are all down, where others have theirs.
+    pub(super) severed: Vec<(NodeIndex, Health)>,
 }
 
 impl<'a> Scene<'a> {
@@ -63,6 +65,7 @@ impl<'a> Scene<'a> {
             verdict,
             figures: (!origins.is_empty()).then(|| origins.iter().join(" and ")),
             sockets: builder.sockets(),
+            severed: severed(map, verdict, &peers),
             interconnects,
             peers,
             fabric: map.graph.find(Vertex::Fabric).map(|fabric| builder.item(fabric)),
@@ -103,4 +106,12 @@ impl<'a> Scene<'a> {
             Rate::Unknown => "no rate",
         }
     }
+}
+
+fn severed(map: &NodeMap, verdict: &Verdict, peers: &[Span]) -> Vec<(NodeIndex, Health)> {
+    let findings = verdict.findings.iter().filter(|finding| finding.rule == Rule::LinksDown && !peers.is_empty());
+    let blamed =
+        findings.flat_map(|it| it.gpus.iter().map(move |gpu| (Vertex::Gpu(*gpu), Health::of(Some(it), false))));
+    let blamed = blamed.filter_map(|(gpu, health)| Some((map.graph.find(gpu)?, health)));
+    blamed.filter(|(gpu, _)| peers.iter().all(|span| span.from != *gpu && span.to != *gpu)).collect()
 }
