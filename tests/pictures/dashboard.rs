@@ -174,3 +174,13 @@ fn a_silent_node_passes_nowhere() {
         assert!(shown.contains("a: inconclusive.") && shown.contains("agent has gone silent"), "{shown}");
     }
 }
+
+#[test]
+fn arcs_say_what_they_are_and_which_is_the_bottleneck() {
+    let sandbox = Sandbox::default();
+    let coordinator = Coordinator::start(&sandbox, "--stale-after 1h");
+    report(&coordinator, "a", "cube-mesh-8");
+    let (plain, placed) = (coordinator.get("/nodes/a").1, coordinator.get("/nodes/a?count=2").1);
+    assert!(plain.contains(">NVLinks, GB/s<") && !plain.contains("bottleneck"), "{plain}");
+    assert!(placed.contains("chip sound tag") && placed.contains(">bottleneck</text>"), "{placed}");
+}

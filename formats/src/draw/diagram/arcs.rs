@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use super::Painter;
 use super::cards::badge;
 use super::lanes::{Course, Words};
-use crate::draw::scene::{Health, Lane, Rate};
+use crate::draw::scene::{Health, Lane, Rate, Scene, Span};
 
 const NEAREST: i32 = 34;
 const STEP: i32 = 40;
@@ -15,6 +15,8 @@ const FURTHEST: i32 = 300;
 const OVERHANG: i32 = 22;
 /// With more arcs than this, only those with something to say are labelled.
 const MOST_LABELS: usize = 40;
+/// Room for the longest [`caption`].
+pub const CAPTION: i32 = 128;
 
 #[derive(Clone, Copy)]
 pub enum Side {
@@ -60,7 +62,7 @@ impl<'a> Arcs<'a> {
                 }
             }
             @for Arc { lane, apex: (x, y), .. } in labelled {
-                g class={ "chip " (lane.health.class()) } {
+                g class={ "chip " (lane.health.class()) @if painter.is_bottleneck(lane) { " tag" } } {
                     @if let Some(label) = short_label(lane) {
                         rect x=(x - 17) y=(y - 8) width="34" height="16" rx="8" {}
                         text.rate.centred x=(x) y=(y + 4) { (label) }
@@ -70,6 +72,14 @@ impl<'a> Arcs<'a> {
             }
         }
     }
+}
+
+/// What the arcs between GPUs are, which their labels have no room to say.
+pub fn caption(scene: &Scene, spans: &[&Span]) -> Option<String> {
+    let names = spans.iter().map(|span| scene.map.graph.links()[span.lane.edge].name());
+    let name = names.reduce(|a, b| if a == b { a } else { "peer link" })?;
+    let has_rates = spans.len() <= MOST_LABELS && spans.iter().any(|span| span.lane.rate != Rate::Unknown);
+    Some(format!("{name}s{}", if has_rates { ", GB/s" } else { "" }))
 }
 
 fn short_label(lane: &Lane) -> Option<String> {

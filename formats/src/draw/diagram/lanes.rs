@@ -57,10 +57,7 @@ impl Painter<'_> {
             g class={ "lane " (lane.health.class()) " " (lane.standing) @if is_bottleneck { " bottleneck" } }
                 data-link=(self.scene.link_name(lane.edge)) {
                 title { (self.tooltip(lane)) }
-                @if is_bottleneck {
-                    path.casing d=(path) stroke-width=(format!("{:.1}", outline + 6.0)) {}
-                    path.lining d=(path) stroke-width=(format!("{:.1}", outline + 2.0)) {}
-                }
+                @if is_bottleneck { (casing(&path, outline)) }
                 @if let Some(expected) = expected { path.expected d=(path) stroke-width=(expected) {} }
                 path.line d=(path) stroke-width=(width) {}
                 @match words {
@@ -104,6 +101,14 @@ impl Painter<'_> {
         };
         let first = format!("{} ({}): {rates}", self.scene.link_name(lane.edge), lane.description());
         [&first].into_iter().chain(&lane.trouble).join("\n")
+    }
+}
+
+/// The rails on either side of a bottleneck.
+pub fn casing(path: &str, width: f64) -> Markup {
+    html! {
+        path.casing d=(path) stroke-width=(format!("{:.1}", width + 6.0)) {}
+        path.lining d=(path) stroke-width=(format!("{:.1}", width + 2.0)) {}
     }
 }
 

@@ -4,10 +4,10 @@ use lanemap_model::Gbps;
 use lanemap_model::graph::Standing;
 use maud::{Markup, html};
 
-use super::Diagram;
 use super::cards::badge;
-use super::lanes::thickness;
-use crate::draw::scene::{Health, Lane, Rate, Scene};
+use super::lanes::{casing, thickness};
+use super::{Diagram, Painter};
+use crate::draw::scene::{Health, Lane, Rate};
 
 const SWATCH: i32 = 30;
 const ROW: i32 = 24;
@@ -17,9 +17,11 @@ struct Entry {
     standing: Standing,
     gbps: Option<Gbps>,
     words: String,
+    is_bottleneck: bool,
 }
 
-pub(super) fn legend(scene: &Scene) -> Diagram {
+pub(super) fn legend(painter: &Painter) -> Diagram {
+    let scene = painter.scene;
     let lanes = scene.lanes();
     let any = |is_it: &dyn Fn(&Lane) -> bool| lanes.iter().any(|lane| is_it(lane));
     let has = |health| any(&|lane| lane.health == health) || scene.items().iter().any(|item| item.health == health);
@@ -28,6 +30,7 @@ pub(super) fn legend(scene: &Scene) -> Diagram {
         standing,
         gbps: (gbps > 0.0).then_some(Gbps(gbps)),
         words: words.to_owned(),
+        is_bottleneck: false,
     };
     let (plain, usual) = (Standing::Declared, if scene.figures.is_some() { Health::Sound } else { Health::Untested });
     let sound = format!("{}, no finding", scene.figures.as_deref().unwrap_or_default());
@@ -38,6 +41,10 @@ pub(super) fn legend(scene: &Scene) -> Diagram {
         (any(&|lane| lane.health == Health::Untested), entry(Health::Untested, plain, 36.0, "declared only")),
         (any(&|lane| lane.standing == Standing::Inferred), entry(usual, Standing::Inferred, 36.0, "inferred")),
         (any(&|lane| lane.standing == Standing::Overruled), entry(usual, Standing::Overruled, 0.0, "unused")),
+        (
+            any(&|lane| painter.is_bottleneck(lane)),
+            Entry { is_bottleneck: true, ..entry(usual, plain, 36.0, "bottleneck") },
+        ),
     ];
     let looks: Vec<Entry> = looks.into_iter().filter(|(is_used, _)| *is_used).map(|(_, entry)| entry).collect();
     let scale = [4.0, 25.0, 100.0].map(|gbps| entry(usual, plain, gbps, &format!("{gbps}")));
@@ -55,10 +62,12 @@ pub(super) fn legend(scene: &Scene) -> Diagram {
 /// With its width.
 fn row(entries: &[Entry], y: i32) -> (Markup, i32) {
     let (mut x, mut drawn) = (0, Vec::new());
-    for Entry { health, standing, gbps, words } in entries {
+    for Entry { health, standing, gbps, words, is_bottleneck } in entries {
+        let (path, width) = (format!("M{x} {y}h{SWATCH}"), thickness(*gbps));
         drawn.push(html! {
             g class={ "lane " (health.class()) " " (standing) } {
-                path.line d=(format!("M{x} {y}h{SWATCH}")) stroke-width=(thickness(*gbps)) {}
+                @if *is_bottleneck { (casing(&path, width)) }
+                path.line d=(path) stroke-width=(width) {}
                 (badge(*health, x + SWATCH / 2, y))
                 text.small x=(x + SWATCH + 6) y=(y + 4) { (words) }
             }

@@ -57,11 +57,13 @@ pub(super) fn diagram(scene: &Scene, highlight: &Highlight) -> Diagram {
     let left =
         Arcs::new(Side::Left, 0, far.map(|(lane, ends)| (lane, ends.map(|at| (at, layout.sockets[at].middle())))));
 
+    let caption = arcs::caption(scene, &direct);
+    let right_width = if direct.is_empty() { 0 } else { right.width.max(arcs::CAPTION) };
     if let Some(fabric) = &scene.fabric {
-        layout.place_fabric(fabric, right.width);
+        layout.place_fabric(fabric, right_width);
     }
     let boxes_edge = layout.boxes.iter().map(|placed| placed.rect.right()).max().unwrap_or(0);
-    let legend = legend::legend(scene);
+    let legend = legend::legend(&painter);
     let markup = html! {
         g.map transform=(format!("translate({} 0)", left.width)) {
             @for (socket, rect) in scene.sockets.iter().zip(&layout.sockets) {
@@ -72,6 +74,9 @@ pub(super) fn diagram(scene: &Scene, highlight: &Highlight) -> Diagram {
             }
             (left.paint(&painter))
             (right.paint(&painter))
+            @if let Some((caption, first)) = caption.zip(layout.gpus().next()) {
+                text.small x=(layout.device_edge() + 8) y=(first.rect.y + 6) { (caption) }
+            }
             @for (gpu, health) in &scene.severed {
                 @let fabric = scene.fabric.as_ref().map(|fabric| layout.rect(fabric.vertex));
                 (lanes::severed(*health, layout.rect(*gpu), fabric))
@@ -92,6 +97,6 @@ pub(super) fn diagram(scene: &Scene, highlight: &Highlight) -> Diagram {
         }
         g.legend transform=(format!("translate(0 {})", layout.height + 26)) { (legend.markup) }
     };
-    let width = (left.width + boxes_edge.max(layout.device_edge() + right.width)).max(legend.width).max(5 * LANE);
+    let width = (left.width + boxes_edge.max(layout.device_edge() + right_width)).max(legend.width).max(5 * LANE);
     Diagram { markup, width, height: layout.height + 26 + legend.height }
 }
