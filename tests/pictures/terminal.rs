@@ -31,7 +31,9 @@ fn a_fault_is_marked_without_colour() {
     let tree = tree(&Sandbox::default(), "--simulate nvswitch-8 --fault gpu3:narrow");
     let marked: Vec<_> = tree.lines().filter(|line| line.starts_with('✗')).collect();
     assert_eq!(marked, [line(&tree, "gpu3")], "{tree}");
-    assert!(marked[0].contains("Gen5 x4") && marked[0].contains("simulated"), "{tree}");
+    assert!(marked[0].contains("Gen5 x4") && marked[0].ends_with("degraded PCIe link"), "{tree}");
+    assert_eq!(tree.matches("simulated").count(), 1, "{tree}");
+    assert!(tree.contains("Unmarked rates are simulated"), "{tree}");
     assert!(line(&tree, "mlx5_0").contains("declared"), "{tree}");
 }
 

@@ -12,7 +12,7 @@ use super::scene::{Health, Item, Kind, Lane, Rate, Scene, Span, clip};
 
 const WIDTH: usize = 100;
 /// The most that the branches and names may take.
-const NAMES: usize = 50;
+const NAMES: usize = 44;
 /// Deeper branches are drawn at this depth, so that their names stay in sight.
 const DEEPEST: usize = 8;
 /// Links whose rates are within this share of each other are listed together, at the lowest.
@@ -103,7 +103,7 @@ fn add_spans<'a>(
         let lane = &group[0].lane;
         let (branch, below) = fork("", at + 1 == groups.len(), lane.standing == Standing::Inferred);
         let names = group.iter().sorted_by_key(|span| (span.from, span.to)).map(name).join(" ");
-        let options = textwrap::Options::new(NAMES - 10).word_splitter(textwrap::WordSplitter::NoHyphenation);
+        let options = textwrap::Options::new(NAMES - 4).word_splitter(textwrap::WordSplitter::NoHyphenation);
         let mut lines = textwrap::wrap(&names, options).into_iter().map(String::from);
         let name = lines.next().unwrap_or_default();
         rows.push(Row { branch, name, health: Some(lane.health), lane: Some(lane), ..Row::default() });
@@ -114,10 +114,14 @@ fn add_spans<'a>(
 fn write_rows(scene: &Scene, rows: &[Row]) -> String {
     let wanted = |row: &Row| display_width(&row.branch) + display_width(&row.name) + 2 + display_width(&row.details);
     let names = rows.iter().filter(|row| row.lane.is_some()).map(wanted).max().unwrap_or(0).min(NAMES);
-    let kinds = rows.iter().filter_map(|row| Some(row.lane?.kind.len())).max().unwrap_or(0);
+    let kinds = rows.iter().filter_map(|row| Some(row.lane?.kind.len())).max().unwrap_or(0).max("Link".len());
+    let is_rated = |lane: &&Lane| lane.rate != Rate::Unknown;
+    let rates = rows.iter().filter_map(|row| row.lane).filter(is_rated).map(|lane| lane.rate);
+    let usual = rates.min_by_key(|rate| matches!(rate, Rate::Declared(_))).map(|rate| scene.basis(rate));
     let mut text = String::new();
     if names > 0 {
-        let _ = writeln!(text, "{QUIET}  {:names$}  {:kinds$} {:>6} {:>6}  GB/s{QUIET:#}", "", "link", "in", "out");
+        let heading = format!("  {:names$}  {:kinds$}  GB/s in  GB/s out", "Part", "Link");
+        let _ = writeln!(text, "{QUIET}{heading}{QUIET:#}");
     }
     for row in rows {
         let style = match row.health {
@@ -136,28 +140,30 @@ fn write_rows(scene: &Scene, rows: &[Row]) -> String {
         let _ = write!(text, "{QUIET}{details}{QUIET:#}");
         if let Some(lane) = row.lane {
             let padding = room.saturating_sub(display_width(&details));
-            let columns = clip(&lane_columns(scene, lane, kinds, row.note), WIDTH - 4 - names);
+            let columns = clip(&lane_columns(scene, lane, kinds, usual, row.note), WIDTH - 4 - names);
             let style = if style.is_plain() && lane.health == Health::Untested { QUIET } else { style };
             let _ = write!(text, "{:padding$}  {style}{columns}{style:#}", "");
         }
         text.push('\n');
     }
-    text + &key(rows)
+    text + &key(rows, usual)
 }
 
-fn lane_columns(scene: &Scene, lane: &Lane, kinds: usize, note: Option<&str>) -> String {
+/// What the rate rests on is left to the key where that is `usual`.
+fn lane_columns(scene: &Scene, lane: &Lane, kinds: usize, usual: Option<&str>, note: Option<&str>) -> String {
     let number = |gbps: Option<Gbps>| gbps.map_or("-".to_owned(), |gbps| lane.rate.number(gbps));
     let (down, up) = match lane.rate {
         Rate::Seen { down, up, .. } => (down, up),
         rate => (rate.gbps(), rate.gbps()),
     };
     let unused = (lane.standing == Standing::Overruled).then_some("unused");
-    let words = [Some(scene.basis(lane.rate)), unused, note].into_iter().flatten().join(", ");
-    format!("{:kinds$} {:>6} {:>6}  {words}", lane.kind, number(down), number(up))
+    let basis = Some(scene.basis(lane.rate)).filter(|basis| lane.rate != Rate::Unknown && Some(*basis) != usual);
+    let words = [basis, unused, note].into_iter().flatten().join(", ");
+    format!("{:kinds$}  {:>7}  {:>8}  {words}", lane.kind, number(down), number(up)).trim_end().to_owned()
 }
 
-/// Explains the signs that were used.
-fn key(rows: &[Row]) -> String {
+/// Says what the rates rest on, and explains the signs that were used.
+fn key(rows: &[Row], usual: Option<&str>) -> String {
     let has_health = |health| rows.iter().any(|row| row.health == Some(health));
     let lanes = || rows.iter().filter_map(|row| row.lane);
     let signs = [
@@ -167,5 +173,7 @@ fn key(rows: &[Row]) -> String {
         (lanes().any(|lane| matches!(lane.rate, Rate::Seen { at_least: true, .. })), "≥ no probe filled the link"),
     ];
     let used = signs.iter().filter(|(is_used, _)| *is_used).map(|(_, sign)| sign).join("   ");
-    if used.is_empty() { used } else { format!("{QUIET}  {used}{QUIET:#}\n") }
+    let rates = usual.map(|basis| format!("Unmarked rates are {basis}. In is towards the device, and out is from it."));
+    let lines = rates.into_iter().chain([used]).filter(|line| !line.is_empty());
+    lines.map(|line| format!("{QUIET}  {line}{QUIET:#}\n")).join("")
 }
