@@ -177,3 +177,9 @@ fn a_gpu_that_lost_its_peer_links_shows_where_they_were() {
         assert!(tree(&sandbox, &source).contains("✗ gpu5  has no peer link up"), "{machine}");
     }
 }
+
+#[test]
+fn a_page_shows_commands_as_code() {
+    let page = export(&Sandbox::default(), "html --simulate pcie-4 --fault gpu2:uplink");
+    assert!(page.contains("<code>lspci -vv</code>"), "{page}");
+}

@@ -78,12 +78,17 @@ fn finding(finding: &Finding) -> Markup {
             (pill(finding.severity.into()))
             div {
                 p { strong { (finding.message) } }
-                @if !finding.cause.is_empty() { p { span.quiet { "Cause: " } (finding.cause) } }
-                @if !finding.advice.is_empty() { p { span.quiet { "Next: " } (finding.advice) } }
+                @if !finding.cause.is_empty() { p { span.quiet { "Cause: " } (with_code(&finding.cause)) } }
+                @if !finding.advice.is_empty() { p { span.quiet { "Next: " } (with_code(&finding.advice)) } }
                 @if let Some(held) = held { p.quiet { (held) } }
             }
         }
     }
+}
+
+/// Advice is written for a terminal, with its commands in backticks.
+fn with_code(text: &str) -> Markup {
+    html! { @for (at, part) in text.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } } }
 }
 
 /// A box that scrolls sideways on a narrow screen, by keyboard too.
