@@ -41,7 +41,11 @@ impl Browser {
             _driver: driver,
             _profile: profile,
         };
-        let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "WARNING"}});
+        let wanted = json!({
+            "acceptInsecureCerts": true,
+            "goog:chromeOptions": {"args": flags},
+            "goog:loggingPrefs": {"browser": "WARNING"},
+        });
         let started = browser.call("", json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.session += &format!("/{}", started["sessionId"].as_str().unwrap());
         browser.resize(1280, 800);

@@ -1,5 +1,7 @@
 //! The dashboard, in a real browser.
 
+use std::collections::BTreeSet;
+
 use lanemap_testkit::fleet::{Coordinator, Signal, until};
 use lanemap_testkit::{Sandbox, items};
 use serde_json::Value;
@@ -183,4 +185,31 @@ fn arcs_say_what_they_are_and_which_is_the_bottleneck() {
     let (plain, placed) = (coordinator.get("/nodes/a").1, coordinator.get("/nodes/a?count=2").1);
     assert!(plain.contains(">NVLinks, GB/s<") && !plain.contains("bottleneck"), "{plain}");
     assert!(placed.contains("chip sound tag") && placed.contains(">bottleneck</text>"), "{placed}");
+}
+
+#[test]
+fn a_token_signs_a_browser_in_over_tls() {
+    let (sandbox, browser) = (Sandbox::default(), Browser::start());
+    sandbox.run("credentials create fleet").exits(0);
+    let coordinator = Coordinator::start(&sandbox, "--stale-after 1h --credentials fleet/coordinator.pem");
+    let token = std::fs::read_to_string(sandbox.path("fleet/reader.token")).unwrap();
+    browser.open(&format!("https://anyone:{}@{}/", token.trim(), coordinator.address()));
+    browser.wait_for("document.querySelector('#link').textContent == 'Live'");
+    report(&coordinator, "a", "pcie-2 --credentials fleet/join.token");
+    wait_for_rows(&browser, "a");
+    browser.open(&format!("{}/nodes/a?count=1", coordinator.url));
+    assert_eq!(browser.each(".card.chosen", "dataset.part").len(), 1);
+}
+
+#[test]
+fn a_large_fleet_comes_in_pages_that_keep_the_search() {
+    let sandbox = Sandbox::default();
+    let mut demo = Coordinator::of(&sandbox, &mut sandbox.command("demo --nodes 102 --listen 127.0.0.1:0"));
+    demo.process.says("Ctrl-C");
+    let (first, second) = (demo.get("/?q=node").1, demo.get("/?q=node&page=2").1);
+    let names = |page: &str| page.split("id=\"node-").skip(1).map(|rest| rest[..8].to_owned()).collect::<BTreeSet<_>>();
+    assert_eq!([names(&first).len(), names(&second).len()], [100, 2]);
+    assert!(names(&first).is_disjoint(&names(&second)));
+    assert!(first.contains("href=\"/?q=node&amp;page=2\">Next") && !first.contains("Previous"));
+    assert!(second.contains("href=\"/?q=node\">Previous") && !second.contains(">Next"));
 }

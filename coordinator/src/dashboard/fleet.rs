@@ -14,6 +14,8 @@ use strum::VariantArray;
 use super::Shared;
 use super::frame::{self, Tab, ago, node_link};
 use super::roster::{self, Entry, Standing};
+use crate::fleet::Fleet;
+use crate::hints::lengthy;
 
 const ROWS: usize = 100;
 /// However few nodes have a standing, it gets this many thousandths of the bar.
@@ -39,8 +41,12 @@ impl Filter {
 }
 
 pub async fn page(State(dashboard): Shared, Query(filter): Query<Filter>) -> Response {
-    let (view, now) = (dashboard.fleet.view(), dashboard.fleet.now());
-    let found = roster::search(&view, &dashboard.fleet.settings.thresholds, &filter.q);
+    lengthy(|| draw(&dashboard.fleet, &filter))
+}
+
+fn draw(fleet: &Fleet, filter: &Filter) -> Response {
+    let (view, now) = (fleet.view(), fleet.now());
+    let found = roster::search(&view, &fleet.settings.thresholds, &filter.q);
     let listed = filter.status.map_or(&found[..], |standing| with_standing(&found, standing));
     let pages = listed.len().div_ceil(ROWS).max(1);
     let page = filter.page.clamp(1, pages);
@@ -55,7 +61,7 @@ pub async fn page(State(dashboard): Shared, Query(filter): Query<Filter>) -> Res
         section {
             @if let Some(reason) = &view.pause.reason { p.finding { "Probing is paused for the whole fleet: " (reason) } }
         }
-        section.panel aria-label="Health" { (bar(&found)) (tallies(&found, &filter)) }
+        section.panel aria-label="Health" { (bar(&found)) (tallies(&found, filter)) }
         form #search role="search" action="/" {
             input #q type="search" name="q" value=(filter.q) autocomplete="off" aria-label="Search nodes"
                 placeholder="Search by name, label, model, driver or finding";
