@@ -1,7 +1,7 @@
 //! The tree in the terminal.
 
 use lanemap_model::NodeMap;
-use lanemap_testkit::{Run, Sandbox};
+use lanemap_testkit::{Run, Sandbox, sample};
 
 use crate::{published, simulated};
 
@@ -55,4 +55,11 @@ fn map_prints_the_tree_and_honours_no_color() {
     assert!(map("").contains('\x1b'));
     let plain = map("1");
     assert!(plain.contains("├─ gpu0") && !plain.contains('\x1b'), "{plain}");
+}
+
+#[test]
+fn a_nominal_rate_says_so_even_where_all_are() {
+    let Some(file) = sample("hwloc/dgx2-v3.xml") else { return };
+    let tree = tree(&Sandbox::default(), &format!("--from '{}'", file.display()));
+    assert!(line(&tree, "gpu0").ends_with("declared") && !tree.contains("Unmarked"), "{tree}");
 }

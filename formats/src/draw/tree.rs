@@ -115,9 +115,6 @@ fn write_rows(scene: &Scene, rows: &[Row]) -> String {
     let wanted = |row: &Row| display_width(&row.branch) + display_width(&row.name) + 2 + display_width(&row.details);
     let names = rows.iter().filter(|row| row.lane.is_some()).map(wanted).max().unwrap_or(0).min(NAMES);
     let kinds = rows.iter().filter_map(|row| Some(row.lane?.kind.len())).max().unwrap_or(0).max("Link".len());
-    let is_rated = |lane: &&Lane| lane.rate != Rate::Unknown;
-    let rates = rows.iter().filter_map(|row| row.lane).filter(is_rated).map(|lane| lane.rate);
-    let usual = rates.min_by_key(|rate| matches!(rate, Rate::Declared(_))).map(|rate| scene.basis(rate));
     let mut text = String::new();
     if names > 0 {
         let heading = format!("  {:names$}  {:kinds$}  GB/s in  GB/s out", "Part", "Link");
@@ -140,30 +137,29 @@ fn write_rows(scene: &Scene, rows: &[Row]) -> String {
         let _ = write!(text, "{QUIET}{details}{QUIET:#}");
         if let Some(lane) = row.lane {
             let padding = room.saturating_sub(display_width(&details));
-            let columns = clip(&lane_columns(scene, lane, kinds, usual, row.note), WIDTH - 4 - names);
+            let columns = clip(&lane_columns(lane, kinds, row.note), WIDTH - 4 - names);
             let style = if style.is_plain() && lane.health == Health::Untested { QUIET } else { style };
             let _ = write!(text, "{:padding$}  {style}{columns}{style:#}", "");
         }
         text.push('\n');
     }
-    text + &key(rows, usual)
+    text + &key(scene, rows)
 }
 
-/// What the rate rests on is left to the key where that is `usual`.
-fn lane_columns(scene: &Scene, lane: &Lane, kinds: usize, usual: Option<&str>, note: Option<&str>) -> String {
+fn lane_columns(lane: &Lane, kinds: usize, note: Option<&str>) -> String {
     let number = |gbps: Option<Gbps>| gbps.map_or("-".to_owned(), |gbps| lane.rate.number(gbps));
     let (down, up) = match lane.rate {
         Rate::Seen { down, up, .. } => (down, up),
         rate => (rate.gbps(), rate.gbps()),
     };
     let unused = (lane.standing == Standing::Overruled).then_some("unused");
-    let basis = Some(scene.basis(lane.rate)).filter(|basis| lane.rate != Rate::Unknown && Some(*basis) != usual);
-    let words = [basis, unused, note].into_iter().flatten().join(", ");
+    let declared = matches!(lane.rate, Rate::Declared(_)).then_some("declared");
+    let words = [declared, unused, note].into_iter().flatten().join(", ");
     format!("{:kinds$}  {:>7}  {:>8}  {words}", lane.kind, number(down), number(up)).trim_end().to_owned()
 }
 
 /// Says what the rates rest on, and explains the signs that were used.
-fn key(rows: &[Row], usual: Option<&str>) -> String {
+fn key(scene: &Scene, rows: &[Row]) -> String {
     let has_health = |health| rows.iter().any(|row| row.health == Some(health));
     let lanes = || rows.iter().filter_map(|row| row.lane);
     let signs = [
@@ -173,7 +169,8 @@ fn key(rows: &[Row], usual: Option<&str>) -> String {
         (lanes().any(|lane| matches!(lane.rate, Rate::Seen { at_least: true, .. })), "≥ no probe filled the link"),
     ];
     let used = signs.iter().filter(|(is_used, _)| *is_used).map(|(_, sign)| sign).join("   ");
-    let rates = usual.map(|basis| format!("Unmarked rates are {basis}. In is towards the device, and out is from it."));
+    let basis = lanes().find(|lane| matches!(lane.rate, Rate::Seen { .. })).map(|lane| scene.basis(lane.rate));
+    let rates = basis.map(|basis| format!("Unmarked rates are {basis}. In is towards the device, and out is from it."));
     let lines = rates.into_iter().chain([used]).filter(|line| !line.is_empty());
     lines.map(|line| format!("{QUIET}  {line}{QUIET:#}\n")).join("")
 }
