@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lanemap_testkit::fleet::{Coordinator, Signal, until};
+use lanemap_testkit::fleet::{Coordinator, Link, Signal, probed, simulation, until};
 use lanemap_testkit::{Sandbox, items};
 use serde_json::Value;
 
@@ -201,12 +201,16 @@ fn a_token_signs_a_browser_in_over_tls() {
     assert_eq!(browser.each(".card.chosen", "dataset.part").len(), 1);
 }
 
-#[test]
-fn a_large_fleet_comes_in_pages_that_keep_the_search() {
+#[tokio::test]
+async fn a_large_fleet_comes_in_pages_that_keep_the_search() {
     let sandbox = Sandbox::default();
-    let mut demo = Coordinator::of(&sandbox, &mut sandbox.command("demo --nodes 102 --listen 127.0.0.1:0"));
-    demo.process.says("Ctrl-C");
-    let (first, second) = (demo.get("/?q=node").1, demo.get("/?q=node&page=2").1);
+    let coordinator = Coordinator::start(&sandbox, "--stale-after 1h");
+    let (remote, mut report) = (coordinator.remote(), probed(&simulation("pcie-1", "node", &[])));
+    for name in (0..102).map(|number| format!("node{number:04}")) {
+        report.name = name.parse().unwrap();
+        Link::open(&remote, &name, &name).await.unwrap().store(1, &report).await;
+    }
+    let (first, second) = (coordinator.get("/?q=node").1, coordinator.get("/?q=node&page=2").1);
     let names = |page: &str| page.split("id=\"node-").skip(1).map(|rest| rest[..8].to_owned()).collect::<BTreeSet<_>>();
     assert_eq!([names(&first).len(), names(&second).len()], [100, 2]);
     assert!(names(&first).is_disjoint(&names(&second)));

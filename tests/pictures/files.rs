@@ -180,6 +180,6 @@ fn a_gpu_that_lost_its_peer_links_shows_where_they_were() {
 
 #[test]
 fn a_page_shows_commands_as_code() {
-    let page = export(&Sandbox::default(), "html --simulate pcie-4 --fault gpu2:uplink");
-    assert!(page.contains("<code>lspci -vv</code>"), "{page}");
+    let page = export(&Sandbox::default(), "html --simulate nvswitch-8 --fault gpu2:nvlink-down");
+    assert!(page.contains("<code>nvidia-smi nvlink -s</code>"), "{page}");
 }
