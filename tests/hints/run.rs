@@ -135,3 +135,39 @@ fn the_ranks_of_one_launch_agree_and_two_launches_keep_apart() {
     assert_eq!(given.iter().map(|rank| &rank.1).unique().count(), 8, "{given:?}");
     Run::of(&mut command(&sandbox, "--count 1", "LOCAL_RANK=0 LOCAL_WORLD_SIZE=4")).exits(2).says("4 ranks");
 }
+
+#[test]
+fn two_mpich_launches_in_one_batch_script_keep_apart() {
+    let sandbox = eight_gpus();
+    // The shell stands for mpiexec, and each rank is started by a script of its own.
+    let rank = r#"MPI_LOCALRANKID=$rank sh -c '"$0" run --from map.json -- sh -c "$1"; :' "$0" "$1" <&3"#;
+    let launch = format!("exec 3<&0; for rank in 0 1; do {rank} & done; wait");
+    let start = || {
+        let mut mpiexec = sandbox.program("sh");
+        mpiexec.args(["-c", &launch]).arg(lanemap_testkit::binary()).arg("echo $CUDA_VISIBLE_DEVICES; exec cat");
+        mpiexec.envs([("MPI_LOCALNRANKS", "2"), ("SLURM_JOB_ID", "7")]).env_remove("CUDA_VISIBLE_DEVICES");
+        Job(mpiexec.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+    };
+    let mut launches = [start(), start()];
+    let lists = launches.each_mut().map(|launch| {
+        let lines = BufReader::new(launch.0.stdout.as_mut().unwrap()).lines();
+        lines.take(2).map(Result::unwrap).all_equal_value().unwrap()
+    });
+    assert_eq!(lists.iter().flat_map(|list| list.split(',')).unique().count(), 4, "{lists:?}");
+}
+
+#[test]
+fn the_gpus_that_a_launcher_was_given_go_to_no_other_job() {
+    let sandbox = eight_gpus();
+    let mut rank = Job::start(&sandbox, "", "CUDA_VISIBLE_DEVICES=0,1 LOCAL_RANK=0");
+    rank.given();
+    assert_eq!(Job::start(&sandbox, "--available 0-2", "").given().1, "2");
+}
+
+#[test]
+fn every_gpu_of_an_uneven_count_belongs_to_a_rank() {
+    let sandbox = eight_gpus();
+    let start = |rank| Job::start(&sandbox, "--count 5", &format!("LOCAL_RANK={rank} LOCAL_WORLD_SIZE=2"));
+    let own = [0, 1].map(start).each_mut().map(|rank| rank.given().1);
+    assert_eq!(own.each_ref().map(|list| list.split(',').count()), [3, 2], "{own:?}");
+}

@@ -1,6 +1,7 @@
 //! What srun, mpirun and torchrun tell each process that they start.
 
 use lanemap_model::CpuSet;
+use rustix::process::Pid;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -26,6 +27,7 @@ const JOB_VARIABLES: [&str; 6] =
 #[derive(Debug, Clone, Copy)]
 pub struct Launcher {
     kind: Kind,
+    rank_variable: &'static str,
     pub rank: usize,
     /// The ranks on this node, if the launcher says.
     pub ranks: Option<usize>,
@@ -56,17 +58,22 @@ fn cpus_of_masks(list: &str) -> Option<CpuSet> {
     Some(digits.into_iter().flat_map(bits).collect())
 }
 
+fn parent_of(process: Pid) -> Option<Pid> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.as_raw_nonzero())).ok()?;
+    Pid::from_raw(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()?)
+}
+
 impl Launcher {
     pub fn detect() -> Option<Self> {
-        LAUNCHERS.into_iter().find_map(|(kind, rank, ranks)| {
-            let rank: usize = variable(rank)?.parse().ok()?;
+        LAUNCHERS.into_iter().find_map(|(kind, rank_variable, ranks)| {
+            let rank: usize = variable(rank_variable)?.parse().ok()?;
             let node = variable("SLURM_NODEID").filter(|_| kind == Kind::Slurm).and_then(|node| node.parse().ok());
             let ranks =
                 variable(ranks).and_then(|list| tasks_on(node.unwrap_or(0), &list)).filter(|ranks| rank < *ranks);
             // A batch script is given a rank of 0 too, though it is no task of a step.
             let is_script =
                 kind == Kind::Slurm && variable("SLURM_JOB_ID").is_some() && variable("SLURM_STEP_ID").is_none();
-            (!is_script || rank > 0).then_some(Self { kind, rank, ranks })
+            (!is_script || rank > 0).then_some(Self { kind, rank_variable, rank, ranks })
         })
     }
 
@@ -82,7 +89,19 @@ impl Launcher {
     /// The same for all ranks of this launch on the node.
     pub fn job(self) -> String {
         let named: Vec<_> = JOB_VARIABLES.into_iter().filter_map(variable).collect();
-        if named.is_empty() { std::os::unix::process::parent_id().to_string() } else { named.join(" ") }
+        // MPICH and MVAPICH name no launch, so what is set may be common to several in one batch script.
+        let is_nameless = named.is_empty() || self.kind == Kind::Mpi && variable("PMIX_NAMESPACE").is_none();
+        format!("{named:?} {:?}", is_nameless.then(|| self.process()))
+    }
+
+    /// The launcher itself: the nearest ancestor that has no rank, since a script may stand in between.
+    fn process(self) -> Option<Pid> {
+        let setting = format!("{}=", self.rank_variable);
+        let has_rank = |process: &Pid| {
+            let environment = std::fs::read(format!("/proc/{}/environ", process.as_raw_nonzero())).unwrap_or_default();
+            environment.split(|byte| *byte == 0).any(|entry| entry.starts_with(setting.as_bytes()))
+        };
+        std::iter::successors(rustix::process::getppid(), |process| parent_of(*process)).find(|at| !has_rank(at))
     }
 
     /// The CPUs of all the node's ranks together, where the launcher has already narrowed this one to some of them.
@@ -94,7 +113,7 @@ impl Launcher {
                 cpus_of_masks(&variable("SLURM_CPU_BIND_LIST")?)
             }
             Kind::Mpi => {
-                let launcher = rustix::thread::sched_getaffinity(Some(rustix::process::getppid()?)).ok()?;
+                let launcher = rustix::thread::sched_getaffinity(Some(self.process()?)).ok()?;
                 Some(
                     (0..rustix::thread::CpuSet::MAX_CPU)
                         .filter(|cpu| launcher.is_set(*cpu))

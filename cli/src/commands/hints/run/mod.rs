@@ -174,8 +174,9 @@ fn shown_by(list: &str, report: &Report) -> Result<Vec<GpuIndex>> {
 /// The part of the job's GPUs that a rank drives.
 fn own_part<T>(gpus: &[T], launcher: Option<Launcher>, in_blocks: bool) -> &[T] {
     let Some(launcher) = launcher.filter(|launcher| !launcher.has_own_gpus()) else { return gpus };
-    let each = launcher.ranks.filter(|_| in_blocks).map_or(1, |ranks| (gpus.len() / ranks).max(1));
-    &gpus[launcher.rank % (gpus.len() / each) * each..][..each]
+    let blocks = launcher.ranks.filter(|_| in_blocks).map_or(gpus.len(), |ranks| ranks.min(gpus.len()));
+    let start = |block: usize| (block * gpus.len()).div_ceil(blocks);
+    &gpus[start(launcher.rank % blocks)..start(launcher.rank % blocks + 1)]
 }
 
 impl Args {
@@ -184,18 +185,12 @@ impl Args {
         let here = Here::new(&self.source, launcher)?;
         let mut command = Command::new(&self.command[0]);
         command.args(&self.command[1..]);
-        let (gpus, _held) = match (launcher, &here.shown, self.count) {
-            (_, Some(shown), _) if shown.is_empty() => {
-                return Err(Failure::unmet(format!("{} shows no GPU", visible::VARIABLE)));
-            }
-            // Whoever set the list has allocated these GPUs, and the program counts on their order.
-            (Some(_), Some(shown), None) => (shown.clone(), Vec::new()),
-            _ => {
-                let (gpus, claims) = self.reserve(&here, launcher).map_err(|refusal| refusal.0)?;
-                command.env(DEPTH_VARIABLE, (claims.depth + 1).to_string());
-                (gpus, claims.finish())
-            }
-        };
+        if here.shown.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Failure::unmet(format!("{} shows no GPU", visible::VARIABLE)));
+        }
+        let (gpus, claims) = self.reserve(&here, launcher).map_err(|refusal| refusal.0)?;
+        command.env(DEPTH_VARIABLE, (claims.depth + 1).to_string());
+        let _held = claims.finish();
         let (ranks, answer) = here.bindings(&gpus)?;
         let own = own_part(&ranks, launcher, self.count.is_some());
         let own_indices = own.iter().map(|rank| rank.gpu.0).join(",");
@@ -222,9 +217,12 @@ impl Args {
         launcher: Option<Launcher>,
     ) -> std::result::Result<(Vec<GpuIndex>, Claims), Refusal> {
         let mut claims = Claims::take_turn()?;
-        let gpus = match launcher.filter(|launcher| !launcher.has_own_gpus()) {
-            None => here.place(&self.wanted, self.count.or(Some(1)), &claims)?,
-            Some(launcher) => {
+        let allocated = here.shown.clone().filter(|_| launcher.is_some() && self.count.is_none());
+        let gpus = match (allocated, launcher.filter(|launcher| !launcher.has_own_gpus())) {
+            // Whoever set the list has allocated these GPUs, and the program counts on their order.
+            (Some(allocated), _) => allocated,
+            (None, None) => here.place(&self.wanted, self.count.or(Some(1)), &claims)?,
+            (None, Some(launcher)) => {
                 let ranks = launcher.ranks.and_then(|ranks| u32::try_from(ranks).ok());
                 let shown = here.shown.as_ref().map(Vec::len);
                 let too_few = |(count, ranks): &(u32, u32)| count < ranks && shown != Some(*count as usize);
