@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use itertools::Itertools;
+use lanemap_model::CpuSet;
 use lanemap_testkit::{Run, Sandbox, skip};
 
 use crate::maps::{declared, saved};
@@ -170,4 +171,19 @@ fn every_gpu_of_an_uneven_count_belongs_to_a_rank() {
     let start = |rank| Job::start(&sandbox, "--count 5", &format!("LOCAL_RANK={rank} LOCAL_WORLD_SIZE=2"));
     let own = [0, 1].map(start).each_mut().map(|rank| rank.given().1);
     assert_eq!(own.each_ref().map(|list| list.split(',').count()), [3, 2], "{own:?}");
+}
+
+#[test]
+fn an_allocation_s_cores_all_go_to_its_own_gpus() {
+    let Some((_, [first, second])) = on_two_cpus() else { return };
+    let mut report = declared("pcie-8", "n1");
+    let beyond_the_allocation = ["1022", "1023"];
+    let cores = [first.as_str(), &second, beyond_the_allocation[0], beyond_the_allocation[1]];
+    let cores = cores.map(|cpu| cpu.parse::<CpuSet>().unwrap());
+    for (socket, cores) in [&cores[..3], &cores[3..]].into_iter().enumerate() {
+        report.machine.numa_nodes[socket].cpus = CpuSet::union(cores);
+        report.machine.sockets[socket].cores = cores.to_vec();
+    }
+    let given = Job::start(&saved(&[report]), "", "CUDA_VISIBLE_DEVICES=1 LOCAL_RANK=0").given();
+    assert_eq!(given.2, CpuSet::union(&cores[..2]).to_string());
 }

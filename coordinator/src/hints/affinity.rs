@@ -21,7 +21,9 @@ pub fn answer(view: &View, request: &v1::AffinityRequest, now: Timestamp) -> Res
     for selected in select(view, &request.nodes, &request.gpus)? {
         let (node, graph) = (selected.node, &selected.node.map.graph);
         let gpus = if request.gpus.is_empty() { selected.gpus & visible(selected.machine()) } else { selected.gpus };
-        let cpus = cores::assign(&node.map, gpus, allowed.as_ref(), request.share_cores);
+        let is_seen = |gpu: &GpuIndex| request.visible_gpus.is_empty() || request.visible_gpus.contains(&gpu.0.into());
+        let seen = visible(selected.machine()).iter().filter(is_seen).collect();
+        let cpus = cores::assign(&node.map, gpus, seen, allowed.as_ref(), request.share_cores);
         for gpu in gpus.iter() {
             let rank = rank(node, gpu, &cpus[usize::from(gpu)], &mut response.notes);
             let basis = match graph.home(gpu).map(|home| home.preference) {

@@ -4,8 +4,6 @@ use itertools::Itertools;
 use lanemap_model::infer::GpuSet;
 use lanemap_model::{CpuSet, GpuIndex, NodeMap, NumaId};
 
-use super::selection::visible;
-
 #[derive(Debug, Clone, Default)]
 pub struct Cpus {
     pub cpus: CpuSet,
@@ -52,13 +50,13 @@ fn cores_of(map: &NodeMap, pool: &CpuSet) -> Vec<(Option<u16>, CpuSet)> {
 ///
 /// A GPU's share does not depend on which job it goes to, so jobs that are placed separately never share a core.
 /// A job that is confined to some of the CPUs has those to itself, so they go to the GPUs that it can see.
-pub fn assign(map: &NodeMap, wanted: GpuSet, allowed: Option<&CpuSet>, divide: bool) -> Vec<Cpus> {
+pub fn assign(map: &NodeMap, wanted: GpuSet, visible: GpuSet, allowed: Option<&CpuSet>, divide: bool) -> Vec<Cpus> {
     let machine = &map.report.machine;
     let withholds =
         |allowed: &CpuSet| machine.numa_nodes.iter().any(|node| node.cpus.intersection(allowed) != node.cpus);
     let sharers = match allowed {
         _ if !divide => wanted,
-        Some(allowed) if withholds(allowed) => wanted | visible(machine),
+        Some(allowed) if withholds(allowed) => wanted | visible,
         _ => GpuSet::first(machine.gpus.len()),
     };
     let mut assigned = vec![Cpus::default(); machine.gpus.len()];

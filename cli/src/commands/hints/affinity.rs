@@ -29,6 +29,7 @@ impl Args {
             gpus: self.gpus,
             allowed_cpus: super::allowed_cpus(&self.source),
             share_cores: self.share_cores,
+            visible_gpus: Vec::new(),
         };
         let connection = self.source.connect(Need::Recent)?;
         let response = block_on(async { Ok(connection.hints().affinity(request).await?.into_inner()) })?;

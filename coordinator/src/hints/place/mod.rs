@@ -18,7 +18,7 @@ use tonic::Status;
 use super::affinity::{allowed_cpus, printable, rank};
 use super::evidence::Grounds;
 use super::search::{ALIKE, Choice, Job};
-use super::selection::{Model, Selected, select};
+use super::selection::{Model, Selected, select, visible};
 use super::{MANY_NODES, cores, invalid, lengthy, unmet};
 use crate::fleet::{Fleet, Node, View};
 pub use filter::Filter;
@@ -161,7 +161,8 @@ impl Placer<'_> {
         let mut models = Vec::new();
         for (offer, choice) in chosen {
             let node = market.node(offer);
-            let cpus = cores::assign(&node.map, choice.gpus.iter().copied().collect(), allowed.as_ref(), true);
+            let (gpus, seen) = (choice.gpus.iter().copied().collect(), visible(&node.map.report.machine));
+            let cpus = cores::assign(&node.map, gpus, seen, allowed.as_ref(), true);
             let ranks = choice.gpus.iter().map(|gpu| rank(node, *gpu, &cpus[usize::from(*gpu)], &mut response.notes));
             response.ranks.extend(ranks);
             let route = |(from, to): (&GpuIndex, &GpuIndex)| match self.pattern == Pattern::Host || from == to {

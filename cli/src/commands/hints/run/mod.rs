@@ -98,6 +98,7 @@ impl Here {
             gpus: gpus.iter().map(GpuIndex::to_string).collect(),
             allowed_cpus: self.allowed_cpus.as_ref().map(CpuSet::to_string),
             share_cores: true,
+            visible_gpus: self.shown.iter().flatten().map(|gpu| gpu.0.into()).collect(),
         };
         let response = self.runtime.block_on(self.connection.hints().affinity(request))?.into_inner();
         let mut ranks = bindings(&response.ranks)?;
