@@ -132,3 +132,13 @@ fn a_placement_is_printed_for_each_launcher() {
     let script = print("exports") + "echo $CUDA_VISIBLE_DEVICES $LANEMAP_NICS";
     assert_eq!(Run::of(sandbox.program("sh").args(["-c", &script])).stdout, "GPU-n1-4,GPU-n1-5 mlx5_2\n");
 }
+
+#[test]
+fn each_vendor_s_gpus_are_numbered_as_its_runtime_does() {
+    let mut report = declared("mixed-3", "n1");
+    report.machine.gpus[1].vendor = lanemap_model::Vendor::Amd;
+    report.machine.gpus[2].uuid = None;
+    let sandbox = saved(&[report]);
+    let printed = sandbox.run("place --count 2 --available 1,2 --print exports --from map.json");
+    printed.exits(0).says("ROCR_VISIBLE_DEVICES=0\n").says("CUDA_VISIBLE_DEVICES=1\n");
+}

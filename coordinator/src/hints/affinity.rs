@@ -78,6 +78,7 @@ pub fn rank(node: &Node, index: GpuIndex, cpus: &Cpus, notes: &mut Vec<String>) 
         gpu: index.0.into(),
         uuid: gpu.uuid.clone(),
         vendor: <&str>::from(gpu.vendor).to_owned(),
+        vendor_index: machine.gpus[..index.into()].iter().filter(|other| other.vendor == gpu.vendor).count() as u32,
         pci: gpu.pci.map(|address| address.to_string()),
         numa: home.and_then(|home| home.numa).map(|id| id.0.into()),
         preference: home.map_or(Preference::Unknown, |home| home.preference).to_string(),

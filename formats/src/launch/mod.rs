@@ -9,6 +9,8 @@ pub struct Binding {
     pub node: NodeName,
     pub gpu: GpuIndex,
     pub vendor: Vendor,
+    /// Among the node's GPUs of that vendor.
+    pub vendor_index: u32,
     pub uuid: Option<String>,
     pub numa: Option<NumaId>,
     pub cpus: CpuSet,
@@ -43,15 +45,16 @@ pub fn memory(ranks: &[Binding]) -> Vec<NumaId> {
 
 /// The variables that show a program just these GPUs of one node, in this order.
 pub fn visible_devices(ranks: &[Binding]) -> Vec<(&'static str, String)> {
-    let indices = ranks.iter().map(|rank| rank.gpu.0).join(",");
-    if ranks.iter().all(|rank| rank.vendor == Vendor::Amd) {
-        return vec![("ROCR_VISIBLE_DEVICES", indices)];
-    }
-    match ranks.iter().map(|rank| rank.uuid.as_deref()).collect::<Option<Vec<_>>>() {
+    let (amd, others): (Vec<_>, Vec<_>) = ranks.iter().partition(|rank| rank.vendor == Vendor::Amd);
+    let indices = |ranks: &[&Binding]| ranks.iter().map(|rank| rank.vendor_index).join(",");
+    let mut variables = match others.iter().map(|rank| rank.uuid.as_deref()).collect::<Option<Vec<_>>>() {
+        _ if others.is_empty() => Vec::new(),
         Some(uuids) => vec![("CUDA_VISIBLE_DEVICES", uuids.join(","))],
         // CUDA would otherwise number the fastest GPU first.
-        None => vec![("CUDA_DEVICE_ORDER", "PCI_BUS_ID".to_owned()), ("CUDA_VISIBLE_DEVICES", indices)],
-    }
+        None => vec![("CUDA_DEVICE_ORDER", "PCI_BUS_ID".to_owned()), ("CUDA_VISIBLE_DEVICES", indices(&others))],
+    };
+    variables.extend((!amd.is_empty()).then(|| ("ROCR_VISIBLE_DEVICES", indices(&amd))));
+    variables
 }
 
 /// What goes with these ranks of one node, for a script to pass on.
@@ -132,6 +135,7 @@ mod tests {
             node: node.parse().unwrap(),
             gpu: GpuIndex(gpu),
             vendor: Vendor::Nvidia,
+            vendor_index: gpu.into(),
             uuid: None,
             numa: Some(NumaId(1)),
             cpus: cpus.parse().unwrap(),

@@ -130,6 +130,7 @@ pub fn bindings(ranks: &[v1::Rank]) -> Result<Vec<Binding>> {
             node: rank.node.parse().ok()?,
             gpu: GpuIndex(rank.gpu.try_into().ok()?),
             vendor: rank.vendor.parse().unwrap_or_default(),
+            vendor_index: rank.vendor_index,
             uuid: rank.uuid.clone().filter(is_plain),
             numa: rank.numa.map(u16::try_from).transpose().ok()?.map(NumaId),
             cpus: rank.cpus.parse().ok()?,
