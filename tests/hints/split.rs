@@ -86,3 +86,30 @@ fn weights_go_by_order_by_gpu_or_by_model() {
         sandbox.run(&format!("split 600 {arguments} --from map.json")).exits(2).says(cause);
     }
 }
+
+#[test]
+fn few_blocks_go_where_they_finish_soonest() {
+    let sandbox = saved(&[declared("mixed-3", "n1")]);
+    assert_eq!(shares(&sandbox, "3 --weights 19,83,8", "items"), "0 3 0");
+    assert_eq!(shares(&sandbox, "10 --align 100", "items"), "0 10 0");
+    for items in ["3", "10", "1000 --align 300"] {
+        let answer = sandbox.json(&format!("split {items} --by throughput --ops-per-item 1e9 --from map.json"));
+        assert!(number(&answer["gain"]) >= 1.0, "{answer}");
+    }
+}
+
+#[test]
+fn a_speed_that_cores_and_clock_set_rests_on_what_is_declared() {
+    let arguments = "split 1000 --by throughput --bytes-per-item 1 --ops-per-item 1e9 --simulate mixed-3";
+    assert_eq!(Sandbox::default().json(arguments)["evidence"]["basis"], "declared");
+}
+
+#[test]
+fn the_fullest_name_of_a_model_gives_its_weight_and_a_failed_model_may_be_named() {
+    let mut report = declared("mixed-3", "n1");
+    report.machine.gpus[1].name = Some("Simulated A100 40GB".into());
+    report.machine.gpus[2].mig = true;
+    let sandbox = saved(&[report]);
+    assert_eq!(shares(&sandbox, "400 --weights a100=3,a100-40gb=1,t4=9", "items"), "300 100");
+    sandbox.run("split 400 --weights a100=3,40gb=1 --from map.json").exits(2).says("several weights fit n1/gpu1");
+}

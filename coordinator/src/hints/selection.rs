@@ -112,7 +112,7 @@ pub fn select<'a>(view: &'a View, nodes: &[String], gpus: &[String]) -> Result<V
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Model(Vec<String>);
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
+fn words(text: &str) -> impl Iterator<Item = &str> + Clone {
     text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
 }
 
@@ -122,13 +122,21 @@ impl Model {
     }
 
     pub fn matches(&self, gpu: &Gpu) -> bool {
+        self.is_in(words(gpu.name.as_deref().unwrap_or_default()))
+    }
+
+    /// It says all that `other` does, and more.
+    pub fn narrows(&self, other: &Self) -> bool {
+        other.is_in(self.0.iter().map(String::as_str)) && !self.is_in(other.0.iter().map(String::as_str))
+    }
+
+    fn is_in<'a>(&self, name: impl Iterator<Item = &'a str> + Clone) -> bool {
         let starts = |word: &str, wanted: &str| {
             word.split_at_checked(wanted.len()).is_some_and(|(head, rest)| {
                 head.eq_ignore_ascii_case(wanted) && !rest.starts_with(|c: char| c.is_ascii_digit())
             })
         };
-        let name = gpu.name.as_deref().unwrap_or_default();
-        self.0.iter().all(|wanted| words(name).any(|word| starts(word, wanted)))
+        self.0.iter().all(|wanted| name.clone().any(|word| starts(word, wanted)))
     }
 }
 

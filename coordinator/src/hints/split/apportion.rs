@@ -1,6 +1,7 @@
 //! Whole shares that add up exactly.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use itertools::Itertools;
 use lanemap_proto::v1;
@@ -17,6 +18,11 @@ pub struct Work {
     align: u64,
 }
 
+/// The first of equals.
+fn largest(weights: &[u64]) -> Option<usize> {
+    weights.iter().map(Reverse).position_min()
+}
+
 impl Work {
     pub fn new(request: &v1::SplitRequest) -> Result<Self, Status> {
         let align = request.align.max(1);
@@ -31,34 +37,40 @@ impl Work {
 
     /// Each gets its share rounded down, and the first with the most cores gets what is left.
     pub fn by_cores(self, cores: &[u64]) -> Vec<u64> {
-        self.divide(cores, |blocks, _, left| {
-            if let Some(largest) = cores.iter().copied().map(Reverse).position_min() {
+        self.divide(cores, |blocks, left| {
+            if let Some(largest) = largest(cores) {
                 blocks[largest] += left;
             }
         })
     }
 
-    /// What is left goes one block each to those that rounding cost the most, so that all finish together.
+    /// Each block that rounding leaves goes to whoever would finish it first, so that the last finishes soonest.
     pub fn by_speeds(self, speeds: &[f64]) -> Vec<u64> {
         let fastest = speeds.iter().copied().fold(0.0, f64::max);
         let weights = speeds.iter().map(|speed| (speed / fastest * FULL_SPEED).round() as u64).collect_vec();
-        self.divide(&weights, |blocks, losses, left| {
-            for loser in (0..blocks.len()).sorted_by_key(|at| Reverse(losses[*at])).take(left as usize) {
-                blocks[loser] += 1;
+        self.divide(&weights, |blocks, left| {
+            // Positive floats sort as their bits do.
+            let one_more =
+                |at: usize, blocks: u64| Reverse((((blocks as f64 + 1.0) / weights[at] as f64).to_bits(), at));
+            let mut soonest: BinaryHeap<_> = (0..blocks.len()).map(|at| one_more(at, blocks[at])).collect();
+            for _ in 0..left {
+                let Some(Reverse((_, at))) = soonest.pop() else { break };
+                blocks[at] += 1;
+                soonest.push(one_more(at, blocks[at]));
             }
         })
     }
 
-    fn divide(self, weights: &[u64], give_rest: impl FnOnce(&mut [u64], &[u128], u64)) -> Vec<u64> {
+    fn divide(self, weights: &[u64], give_rest: impl FnOnce(&mut [u64], u64)) -> Vec<u64> {
         let whole = self.items / self.align;
         let total = weights.iter().copied().map(u128::from).sum::<u128>().max(1);
-        let products = weights.iter().map(|weight| u128::from(whole) * u128::from(*weight));
-        let (mut blocks, losses): (Vec<u64>, Vec<u128>) = products.map(|p| ((p / total) as u64, p % total)).unzip();
+        let mut blocks =
+            weights.iter().map(|weight| (u128::from(whole) * u128::from(*weight) / total) as u64).collect_vec();
         let left = whole - blocks.iter().sum::<u64>();
-        give_rest(&mut blocks, &losses, left);
+        give_rest(&mut blocks, left);
         let mut shares = blocks.into_iter().map(|blocks| blocks * self.align).collect_vec();
         // Only the last share with any work can be a part block long without moving another's start.
-        let last = shares.iter().rposition(|share| *share > 0).or(weights.iter().position(|weight| *weight > 0));
+        let last = shares.iter().rposition(|share| *share > 0).or(largest(weights));
         if let Some(last) = last {
             shares[last] += self.items % self.align;
         }

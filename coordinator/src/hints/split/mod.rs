@@ -57,10 +57,13 @@ pub fn answer(view: &View, request: &v1::SplitRequest, now: Timestamp) -> Result
             let job = throughput::Job::new(request, &workers)?;
             speeds = job.speeds(&mut grounds)?;
             let counts = work.by_speeds(&speeds.iter().map(|(speed, _)| *speed).collect_vec());
-            let by_cores = cores(&workers, &mut Vec::new()).ok().map(|cores| job.seconds(&work.by_cores(&cores)));
-            let seconds = job.seconds(&counts);
+            let timed = |counts: Vec<u64>| (job.seconds(&counts), counts);
+            let by_cores = cores(&workers, &mut Vec::new()).ok().map(|cores| timed(work.by_cores(&cores)));
+            let (ours, to_beat) = (timed(counts), by_cores.as_ref().map(|(seconds, _)| *seconds));
+            // With only a few blocks, where the part block falls or which links stay idle can favour the other.
+            let (seconds, counts) = by_cores.filter(|(seconds, _)| *seconds < ours.0).unwrap_or(ours);
             response.seconds = Some(seconds);
-            response.gain = by_cores.filter(|_| seconds > 0.0).map(|by_cores| by_cores / seconds);
+            response.gain = to_beat.filter(|_| seconds > 0.0).map(|to_beat| to_beat / seconds);
             counts
         }
     };

@@ -64,9 +64,11 @@ impl<'a> Job<'a> {
             let routes = workers.iter().map(feed).collect_vec();
             let wanted = compute.iter().map(|speed| Gbps(speed * self.bytes / GIGA)).collect_vec();
             for (flow, route) in map.graph.predict_wanting(&routes, &wanted).map_err(refusal)?.iter().zip(&routes) {
-                grounds.add(&map.report, flow.basis, [*route]);
-                let limit =
-                    if flow.limit == Limit::Wanted { COMPUTE.to_owned() } else { map.graph.describe(flow.limit) };
+                let (limit, basis) = match flow.limit {
+                    Limit::Wanted => (COMPUTE.to_owned(), flow.basis.max(Basis::Declared)),
+                    limit => (map.graph.describe(limit), flow.basis),
+                };
+                grounds.add(&map.report, basis, [*route]);
                 speeds.push((flow.gbps.0 * GIGA / self.bytes, limit));
             }
         }

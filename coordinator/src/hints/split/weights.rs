@@ -1,5 +1,8 @@
 //! Speeds that the user measured.
 
+use std::collections::hash_map::Entry;
+
+use itertools::Itertools;
 use lanemap_proto::v1;
 use rustc_hash::FxHashMap;
 use tonic::Status;
@@ -12,7 +15,7 @@ use crate::hints::selection::{Model, Selected, parse_gpus, select};
 /// Each is compared with every GPU.
 const MOST_MODELS: usize = 64;
 
-/// By worker. A weight for a GPU outranks one for its model.
+/// By worker. A weight for a GPU outranks one for its model, and a fuller name of the model outranks a shorter.
 pub fn speeds(
     view: &View,
     request: &v1::SplitRequest,
@@ -24,7 +27,7 @@ pub fn speeds(
         return Err(invalid(format!("{} is not a possible speed", weight.speed)));
     }
     let speeds = match weights.iter().filter(|weight| weight.of.is_empty()).count() {
-        0 => by_name(view, request, workers)?,
+        0 => by_name(view, request, selection, workers)?,
         unnamed if unnamed == weights.len() => in_order(view, request, selection, workers)?,
         _ => return Err(invalid("name a GPU or a model in every weight, or in none")),
     };
@@ -69,7 +72,12 @@ fn nodes_to_search<'a>(request: &'a v1::SplitRequest, gpus: &str) -> &'a [String
     if gpus.contains('/') { &[] } else { &request.nodes }
 }
 
-fn by_name(view: &View, request: &v1::SplitRequest, workers: &[Worker]) -> Result<Vec<f64>, Status> {
+fn by_name(
+    view: &View,
+    request: &v1::SplitRequest,
+    selection: &[Selected],
+    workers: &[Worker],
+) -> Result<Vec<f64>, Status> {
     let mut of_gpus = FxHashMap::default();
     let mut of_models = Vec::new();
     let mut unanchored = 0;
@@ -88,17 +96,28 @@ fn by_name(view: &View, request: &v1::SplitRequest, workers: &[Worker]) -> Resul
             }
             _ => {
                 let model = Model::new(&weight.of);
-                if !workers.iter().any(|worker| model.matches(worker.gpu)) {
+                if !selection.iter().flat_map(Selected::each).any(|gpu| model.matches(gpu)) {
                     return Err(invalid(format!("{:.80?} is neither one of the GPUs nor the model of one", weight.of)));
                 }
                 of_models.push((model, weight.speed));
             }
         }
     }
-    let speed = |worker: &Worker| {
-        let by_model = || of_models.iter().find(|(model, _)| model.matches(worker.gpu)).map(|(_, speed)| speed);
-        let speed = of_gpus.get(&(worker.node.name.clone(), worker.gpu.index)).or_else(by_model);
-        speed.copied().ok_or_else(|| invalid(format!("{} has no weight", worker.label())))
-    };
-    workers.iter().map(speed).collect()
+    let mut of_names = FxHashMap::default();
+    for worker in workers.iter().filter(|worker| !of_gpus.contains_key(&(worker.node.name.clone(), worker.gpu.index))) {
+        if let Entry::Vacant(entry) = of_names.entry(&worker.gpu.name) {
+            entry.insert(by_model(&of_models, worker)?);
+        }
+    }
+    let own = |worker: &Worker| of_gpus.get(&(worker.node.name.clone(), worker.gpu.index)).copied();
+    Ok(workers.iter().map(|worker| own(worker).unwrap_or_else(|| of_names[&worker.gpu.name])).collect())
+}
+
+fn by_model(weights: &[(Model, f64)], worker: &Worker) -> Result<f64, Status> {
+    let fitting = weights.iter().filter(|(model, _)| model.matches(worker.gpu)).collect_vec();
+    let fullest = fitting.iter().filter(|(model, _)| !fitting.iter().any(|(other, _)| other.narrows(model)));
+    fullest.map(|(_, speed)| *speed).all_equal_value().map_err(|_| match fitting.len() {
+        0 => invalid(format!("{} has no weight", worker.label())),
+        _ => invalid(format!("several weights fit {}: name its model more fully in one", worker.label())),
+    })
 }
