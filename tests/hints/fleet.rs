@@ -43,7 +43,8 @@ fn a_job_that_fits_a_node_is_not_spread_unasked() {
     sandbox.run("place --count 8 --from map.json").exits(1).says("the most free there is 4; --nodes 2 would hold them");
     assert_eq!(place(&sandbox, "8 --nodes 2"), "n0:4 n1:4");
     sandbox.run("place --count 6 --nodes 3 --from map.json").exits(1).says("3 nodes are wanted");
-    sandbox.run("place --count 9 --from map.json").exits(1).says("8 busy");
+    sandbox.run("place --count 9 --from map.json").exits(1).says("n1/gpu2, n1/gpu3, busy");
+    saved(&fleet(&[("", 5), ("", 4)])).run("place --count 9 --from map.json").exits(1).says("9 busy");
 }
 
 #[test]

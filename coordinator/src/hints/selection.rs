@@ -73,9 +73,10 @@ pub fn select<'a>(view: &'a View, nodes: &[String], gpus: &[String]) -> Result<V
             *set = set.with(*gpu);
         })
     };
-    let missing = |at: usize, wanted| {
+    let missing = |at: usize, wanted: GpuRef| {
         let node = &view.nodes()[at];
-        Status::not_found(format!("none of the {} GPUs of {} is {wanted}, or several are", node.gpus.len(), node.name))
+        let or_several = if matches!(wanted, GpuRef::Index(_)) { "" } else { ", or several are" };
+        Status::not_found(format!("none of the {} GPUs of {} is {wanted}{or_several}", node.gpus.len(), node.name))
     };
     let mut anywhere = Vec::new();
     for text in gpus {

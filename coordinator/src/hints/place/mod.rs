@@ -245,10 +245,17 @@ impl Placer<'_> {
             format!("{wanted}, but every choice needs copies that failed or delivered wrong data")
         };
         let objections = self.objections(market, market.offers.iter().collect()).unwrap_or_default();
-        let reasons = match (&objections[..], market.offers.len()) {
-            ([], _) => return unmet(lack),
-            (few, 1) if few.len() <= 8 => few.iter().map(|(_, gpu, unfit)| format!("{gpu}, {unfit}")).join("; "),
-            (many, _) => {
+        let reasons = match &objections[..] {
+            [] => return unmet(lack),
+            few if few.len() <= 8 => {
+                let name = |(node, gpu, _): &(&Node, GpuIndex, _)| match market.offers.len() {
+                    1 => gpu.to_string(),
+                    _ => format!("{}/{gpu}", node.name),
+                };
+                let alike = few.chunk_by(|a, b| a.2.to_string() == b.2.to_string());
+                alike.map(|alike| format!("{}, {}", alike.iter().map(name).join(", "), alike[0].2)).join("; ")
+            }
+            many => {
                 let kinds = many.iter().map(|(_, _, unfit)| unfit.kind()).counts().into_iter().sorted();
                 kinds.map(|(kind, count)| format!("{count} {kind}")).join(", ")
             }
