@@ -1,7 +1,13 @@
 //! Placement in a fleet, and across nodes.
 
 use itertools::Itertools;
-use lanemap_model::{GpuState, Report};
+use lanemap_agent::probe::{self, Options};
+use lanemap_agent::sim::{Defect, Injected, Simulation};
+use lanemap_coordinator::Settings;
+use lanemap_coordinator::fleet::Fleet;
+use lanemap_coordinator::hints::HintService;
+use lanemap_model::{GpuIndex, GpuState, Report};
+use lanemap_proto::v1::Pattern;
 use lanemap_testkit::fleet::Coordinator;
 use lanemap_testkit::{Sandbox, items};
 use serde_json::{Value, json};
@@ -116,4 +122,19 @@ fn a_cpuset_on_the_other_socket_gives_the_nearest_allowed_cores() {
     let answer: Value = serde_json::from_str(&body).unwrap();
     assert_eq!([column(&answer["ranks"], "cpus"), column(&answer["ranks"], "numa")], ["0-3 0-3", "0 1"]);
     assert!(answer["notes"][0].as_str().unwrap().contains("No allowed CPU is near n1/gpu7"));
+}
+
+#[test]
+fn nodes_that_differ_only_by_noise_share_a_search() {
+    for machine in ["nvswitch-8", "cube-mesh-8", "pcie-8"] {
+        let probed = |seed: u64| {
+            let faults = Vec::from_iter((seed == 3).then_some(Injected { gpu: GpuIndex(0), defect: Defect::Nopeer }));
+            let (name, builtin) = (format!("n{seed}").parse().unwrap(), Simulation::builtin(machine, 0).unwrap());
+            let mut simulator = Simulation { name, seed, noise: 0.02, faults, ..builtin }.hardware().unwrap();
+            probe::run(&mut simulator, &Options::default(), &()).unwrap()
+        };
+        let hints = HintService::new(Fleet::of((0..4).map(probed).collect_vec(), Settings::default()));
+        let rates = hints.offers(8, Pattern::AllToAll).1.iter().map(|offer| offer.rate).collect_vec();
+        assert!(rates[..3].iter().all_equal() && rates[3] != rates[0], "{machine}: {rates:?}");
+    }
 }

@@ -2,6 +2,7 @@
 
 mod describe;
 mod home;
+mod likeness;
 mod link;
 mod nics;
 mod peers;
@@ -43,7 +44,7 @@ pub struct Graph {
     shared: Vec<SharedLink>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 struct Memory {
     id: NumaId,
     vertex: NodeIndex,

@@ -14,13 +14,15 @@ use rustc_hash::FxHashMap;
 
 use super::filter::Filter;
 use super::layout::Layout;
-use super::memo::Memo;
+use super::memo::{Memo, Searched};
 use crate::fleet::{Fleet, Node, View};
 use crate::hints::search::Job;
 use crate::hints::selection::Selected;
 use crate::hints::{MANY_NODES, lengthy};
 
 const TABLES: usize = 64;
+/// Many nodes are cut into this many batches, which run in parallel. Like nodes of one batch share a search.
+const BATCHES: usize = 16;
 /// A table is kept warm for this long after it was last read.
 const WARM_FOR: Duration = Duration::from_secs(600);
 const WARMING_INTERVAL: Duration = Duration::from_millis(5);
@@ -81,12 +83,13 @@ fn wait_for<T>(lock: &Mutex<T>) -> parking_lot::MutexGuard<'_, T> {
 }
 
 impl Index {
-    fn offer(&self, question: &Question, selected: &Selected) -> Offer {
+    fn offer<'a>(&self, question: &Question, selected: &Selected<'a>, searched: &mut Searched<'a>) -> Offer {
         let (node, pattern) = (selected.node, question.pattern);
         let free = question.filter.free(node, selected.gpus);
-        let rate = question
-            .count
-            .map_or_else(|| grade(node, pattern, free), |count| self.memo.rate(node, Job { pattern, count }, free).0);
+        let rate = question.count.map_or_else(
+            || grade(node, pattern, free),
+            |count| self.memo.rate(node, Job { pattern, count }, free, searched).0,
+        );
         Offer {
             free,
             position: selected.position as u32,
@@ -98,10 +101,14 @@ impl Index {
     }
 
     pub fn offers_of(&self, question: &Question, selection: &[Selected]) -> Vec<Offer> {
+        let offers = |batch: &[Selected]| {
+            let mut searched = Searched::default();
+            batch.iter().map(|selected| self.offer(question, selected, &mut searched)).collect_vec()
+        };
         if selection.len() < MANY_NODES {
-            return selection.iter().map(|selected| self.offer(question, selected)).collect();
+            return offers(selection);
         }
-        lengthy(|| selection.par_iter().map(|selected| self.offer(question, selected)).collect())
+        lengthy(|| selection.par_chunks(selection.len().div_ceil(BATCHES)).flat_map_iter(offers).collect())
     }
 
     /// The fleet as it is now, and the offer of each of its nodes.
@@ -176,8 +183,12 @@ fn keep_warm(index: &Weak<Index>, fleet: &Weak<Fleet>, mut revision: u64) {
         let nodes = changed.take(MANY_NODES).map(|position| view.nodes()[position].clone()).collect_vec();
         revision = view.revision();
         drop((view, fleet));
-        for (node, question) in nodes.iter().cartesian_product(&questions) {
-            index.offer(question, &Selected { position: 0, node, gpus: GpuSet::first(node.gpus.len()) });
+        for question in &questions {
+            let mut searched = Searched::default();
+            for node in &nodes {
+                let whole = Selected { position: 0, node, gpus: GpuSet::first(node.gpus.len()) };
+                index.offer(question, &whole, &mut searched);
+            }
         }
         drop((index, nodes));
         std::thread::sleep(WARMING_INTERVAL.max(started.elapsed() * WARMING_REST));

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
+use lanemap_model::graph::Graph;
 use lanemap_model::infer::GpuSet;
 use lanemap_model::{Gbps, NodeMap, NodeName};
 use parking_lot::Mutex;
@@ -11,6 +12,26 @@ use crate::fleet::{Node, View};
 use crate::hints::search::{self, Choice, Job};
 
 const RESULTS_PER_NODE: usize = 24;
+/// A node whose every rate is within this share of a searched node's is ranked at that node's rate.
+const LIKE: f64 = 0.98;
+/// Comparing a node with this many others still costs far less than searching it.
+const COMPARISONS: usize = 16;
+
+/// The nodes just searched for one job, by their free GPUs. Most of a fleet is like one of a few.
+#[derive(Debug, Default)]
+pub struct Searched<'a>(FxHashMap<GpuSet, Vec<(&'a Graph, Gbps)>>);
+
+impl<'a> Searched<'a> {
+    fn rate(&mut self, graph: &'a Graph, job: Job, free: GpuSet) -> Gbps {
+        let searched = self.0.entry(free).or_default();
+        let like = searched.iter().rev().take(COMPARISONS).find(|(other, _)| graph.is_like(other, LIKE));
+        like.map(|(_, rate)| *rate).unwrap_or_else(|| {
+            let rate = search::best_rate(graph, job, free);
+            searched.push((graph, rate));
+            rate
+        })
+    }
+}
 
 #[derive(Debug, Clone)]
 struct Found {
@@ -33,21 +54,24 @@ struct Results {
 pub struct Memo(Mutex<FxHashMap<NodeName, Results>>);
 
 impl Memo {
-    pub fn rate(&self, node: &Node, job: Job, free: GpuSet) -> Gbps {
+    pub fn rate<'a>(&self, node: &'a Node, job: Job, free: GpuSet, searched: &mut Searched<'a>) -> Gbps {
         if free.len() < job.count {
             return Gbps(0.0);
         }
         self.recall(node, job, free).map(|found| found.rate).unwrap_or_else(|| {
-            let rate = search::best_rate(&node.map.graph, job, free);
+            let rate = searched.rate(&node.map.graph, job, free);
             self.keep(node, Found { job, free, rate, choice: None });
             rate
         })
     }
 
     pub fn choice(&self, node: &Node, job: Job, free: GpuSet) -> Option<Arc<Choice>> {
-        self.recall(node, job, free).and_then(|found| found.choice).or_else(|| {
+        let known = self.recall(node, job, free);
+        // Being chosen must not change how a node ranks, or the same question would get another answer.
+        let ranked_at = known.as_ref().map(|found| found.rate);
+        known.and_then(|found| found.choice).or_else(|| {
             let choice = Arc::new(search::choose(&node.map.graph, job, free)?);
-            self.keep(node, Found { job, free, rate: choice.gbps, choice: Some(choice.clone()) });
+            self.keep(node, Found { job, free, rate: ranked_at.unwrap_or(choice.gbps), choice: Some(choice.clone()) });
             Some(choice)
         })
     }
