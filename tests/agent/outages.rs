@@ -88,3 +88,15 @@ fn state_restored_from_an_old_copy_does_not_make_new_reports_look_like_repeats()
     std::fs::write(state(&sandbox, "agent.json"), r#"{"format": 99}"#).unwrap();
     once(&coordinator, "--name n1").exits(2).says("written by a newer Lanemap");
 }
+
+#[test]
+fn a_clone_of_a_running_agent_is_refused_and_shown() {
+    let sandbox = Sandbox::default();
+    let coordinator = Coordinator::start(&sandbox, "--heartbeat 1m");
+    let _agent = agent(&coordinator, "--name n1");
+    node_where(&coordinator, "n1", has_reports(1));
+    std::fs::create_dir_all(sandbox.path("clone/n1+simulated")).unwrap();
+    std::fs::copy(state(&sandbox, "agent.json"), sandbox.path("clone/n1+simulated/agent.json")).unwrap();
+    once(&coordinator, "--name n1 --state-dir clone").exits(1).says("another agent is already reporting as n1");
+    coordinator.run("nodes").exits(0).says("claims this name");
+}

@@ -21,7 +21,7 @@ async fn report(credentials: &str, url: &str, name: &str, subject: &str) -> Resu
     let remote = Remote::new([url.parse().expect("a URL")], Some(credentials)).expect("a remote");
     let report = Report::new(NodeName::resembling(subject), Origin::Simulated, Timestamp(1), Machine::default());
     let messages = [
-        Kind::Hello(Hello { name: name.into(), agent_id: "test".into(), version: String::new() }),
+        Kind::Hello(Hello { name: name.into(), agent_id: "test".into(), ..Hello::default() }),
         Kind::Submission(Submission {
             sequence: 1,
             report: lanemap_proto::encode_report(&report),

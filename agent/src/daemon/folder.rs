@@ -2,7 +2,7 @@
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ pub enum StateError {
 #[derive(Debug, Clone)]
 pub(super) struct Folder {
     path: PathBuf,
-    _lock: Arc<File>,
+    lock: Arc<File>,
 }
 
 impl Folder {
@@ -37,9 +37,14 @@ impl Folder {
             Err(TryLockError::WouldBlock) => return Err(StateError::InUse(path)),
             Err(TryLockError::Error(error)) => return Err(failed(error)),
         }
-        let folder = Self { path, _lock: Arc::new(lock) };
+        let folder = Self { path, lock: Arc::new(lock) };
         folder.names()?.iter().filter(|name| name.starts_with(UNFINISHED)).for_each(|name| folder.remove(name));
         Ok(folder)
+    }
+
+    /// Differs in a copy of the folder on the same disk.
+    pub fn inode(&self) -> u64 {
+        self.lock.metadata().map_or(0, |lock| lock.ino())
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use lanemap_model::NodeName;
 use lanemap_proto::v1::Hello;
 use tokio::time::Instant;
 use tonic::{Code, Status};
@@ -30,8 +29,7 @@ pub(super) struct Link<'a> {
 }
 
 impl<'a> Link<'a> {
-    pub fn new(name: NodeName, agent_id: String, identity: Identity, outbox: &'a Outbox, once: bool) -> Self {
-        let hello = Hello { name: name.to_string(), agent_id, version: env!("CARGO_PKG_VERSION").to_owned() };
+    pub fn new(hello: Hello, identity: Identity, outbox: &'a Outbox, once: bool) -> Self {
         Self { hello, identity, outbox, once }
     }
 

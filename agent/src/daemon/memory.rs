@@ -2,7 +2,8 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use lanemap_proto::v1::Orders;
+use lanemap_model::NodeName;
+use lanemap_proto::v1::{Hello, Orders};
 use serde::{Deserialize, Serialize};
 
 use super::folder::{Folder, StateError};
@@ -60,8 +61,14 @@ impl Memory {
         Ok(memory)
     }
 
-    pub fn agent_id(&self) -> String {
-        self.facts.agent_id.clone()
+    pub fn hello(&self, name: &NodeName) -> Hello {
+        Hello {
+            name: name.to_string(),
+            agent_id: self.facts.agent_id.clone(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            // A cloned disk has the machine id too.
+            copy_id: format!("{}/{}", boot_id(), self.folder.inode()),
+        }
     }
 
     /// Never below the time in milliseconds, so that state restored from a copy, or lost to a full disk, does not make
@@ -155,7 +162,7 @@ mod tests {
         assert_eq!(memory.pause().unwrap(), "paused by an operator: driver upgrade");
         assert_eq!((memory.self_paused(), memory.order_done()), (Some("gpu3 hung"), 12));
         assert_eq!(memory.next_sequence(0), 9_000_000_000_001);
-        assert_ne!(memory.agent_id(), "00112233445566778899aabbccddeeff", "it came from another machine");
+        assert_ne!(memory.facts.agent_id, "00112233445566778899aabbccddeeff", "it came from another machine");
         memory.take(&Orders { resume_id: 7, ..Orders::default() });
         assert!(memory.pause().unwrap().contains("gpu3 hung"), "that resume came before the hang");
         memory.take(&Orders { resume_id: 8, ..Orders::default() });

@@ -108,7 +108,7 @@ pub async fn run(settings: Settings, on_report: OnReport, shutdown: Cancellation
     let memory = Memory::open(folder.clone())?;
     let outbox = Outbox::new(Spool::open(folder.clone(), settings.spool_limit)?);
     let identity = Identity::open(name.clone(), folder, settings.coordinators, settings.credentials)?;
-    let link = Link::new(name.clone(), memory.agent_id(), identity, &outbox, once);
+    let link = Link::new(memory.hello(&name), identity, &outbox, once);
     let node = ThisNode { target, scheduler, name, labels };
     let mut prober = Prober::new(node, &outbox, memory, on_report, shutdown.clone());
 

@@ -57,7 +57,9 @@ impl<'a> Session<'a> {
         replies: &'a Replies,
     ) -> Result<Self, Status> {
         let first = frames.next(limits::GREETING_TIME).await?;
-        let Some(Heard::Hello(Hello { name, agent_id, version })) = first.and_then(|(message, _)| message.kind) else {
+        let Some(Heard::Hello(Hello { name, agent_id, version, copy_id })) =
+            first.and_then(|(message, _)| message.kind)
+        else {
             return Err(Status::invalid_argument("an agent's first message must be Hello"));
         };
         let name: NodeName = name.parse().map_err(lanemap_proto::WireError::from)?;
@@ -65,17 +67,20 @@ impl<'a> Session<'a> {
         if !(1..=64).contains(&agent_id.len()) || agent_id.contains(char::is_control) {
             return Err(Status::invalid_argument("an agent_id must be 1 to 64 bytes of plain text"));
         }
+        if copy_id.len() > 64 {
+            return Err(Status::invalid_argument("a copy_id may be 64 bytes at most"));
+        }
         let session = Self { context, name, agent_id, stream: rand::random_range(1..=u64::MAX), replies };
-        session.claim(&printable(&version), address).await?;
+        session.claim(&printable(&version), &copy_id, address).await?;
         Ok(session)
     }
 
     /// Takes the name, unless another live agent has it.
-    async fn claim(&self, version: &str, address: Option<IpAddr>) -> Result<(), Status> {
+    async fn claim(&self, version: &str, copy_id: &str, address: Option<IpAddr>) -> Result<(), Status> {
         let Context { ledger, timing, .. } = self.context;
         let is_held = |node: &Node| {
             let is_live = node.presence.silence().is_some_and(|silence| silence < timing.heartbeat * HOLD_BEATS);
-            is_live && node.state.stream != 0 && node.state.agent_id != self.agent_id
+            is_live && node.state.stream != 0 && (node.state.agent_id != self.agent_id || node.state.copy_id != copy_id)
         };
         match ledger.member(&self.name) {
             // Its holder may just have left another coordinator.
@@ -104,7 +109,7 @@ impl<'a> Session<'a> {
             }
             state.conflict.take_if(|noted| noted.agent_id == self.agent_id);
             (state.stream, state.stale, state.seen_at) = (self.stream, false, now.0);
-            state.agent_version = version.into();
+            (state.agent_version, state.copy_id) = (version.into(), copy_id.into());
             Some(Edit::node(node, now))
         };
         let is_news = ledger.edit(&self.name, decide).await?;

@@ -37,6 +37,9 @@ pub(crate) struct NodeState {
     /// By GPU index, from heartbeats; empty if the report is the latest word.
     #[prost(message, repeated, tag = "14")]
     pub usage: Vec<GpuUsage>,
+    /// Which copy of its agent's state holds the name.
+    #[prost(string, tag = "15")]
+    pub copy_id: String,
 }
 
 /// An operator's pause, of one node or of the fleet.

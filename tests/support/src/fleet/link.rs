@@ -44,7 +44,7 @@ pub struct Link {
 impl Link {
     pub async fn open(remote: &Remote, name: &str, agent_id: &str) -> Result<Self, Status> {
         let (outgoing, queue) = mpsc::channel(4);
-        let hello = Hello { name: name.into(), agent_id: agent_id.into(), version: "test".into() };
+        let hello = Hello { name: name.into(), agent_id: agent_id.into(), version: "test".into(), ..Hello::default() };
         outgoing.try_send(AgentMessage { kind: Some(Said::Hello(hello)) }).expect("room for a first message");
         let incoming = remote.dial(0).await?.agents().attach(ReceiverStream::new(queue)).await?.into_inner();
         let mut link = Self { welcome: Welcome::default(), orders: Orders::default(), outgoing, incoming };

@@ -45,7 +45,7 @@ impl StandIn {
     async fn serve(&mut self, connection: Connection, queue: mpsc::UnboundedReceiver<AgentMessage>) -> Result {
         let simulation = self.machine.simulation.clone();
         let (name, version) = (simulation.name.to_string(), env!("CARGO_PKG_VERSION").into());
-        self.say(Said::Hello(Hello { name, agent_id: "demo".into(), version }));
+        self.say(Said::Hello(Hello { name, agent_id: "demo".into(), version, ..Hello::default() }));
         if !simulation.faults.is_empty() {
             self.report(Simulation { faults: Vec::new(), ..simulation.clone() }, None, HEALTHY_AGO).await?;
         }
