@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use lanemap_model::{Endpoint, GpuIndex, Report, Timestamp};
+use lanemap_model::{Endpoint, GpuIndex, Origin, Report, Timestamp};
 use lanemap_proto::fetch_reports;
 use lanemap_proto::v1::Submission;
 use lanemap_testkit::fleet::{Coordinator, Link, probed, simulation, submission, until};
@@ -90,12 +90,34 @@ async fn simulated_reports_are_refused_by_default() {
     let sandbox = Sandbox::default();
     let coordinator = Coordinator::of(&sandbox, &mut sandbox.command("coordinator --listen 127.0.0.1:0"));
     let mut disguised = report("n1");
-    disguised.origin = lanemap_model::Origin::Measured;
+    disguised.origin = Origin::Measured;
     let mut link = attach(&coordinator, "n1").await;
     for report in [report("n1"), disguised] {
         assert!(link.submit(submission(1, &report)).await.unwrap().contains("--allow-simulated"));
     }
     assert_eq!(coordinator.node("n1"), None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_simulation_leaves_no_mark_on_a_real_node_of_its_name() {
+    let sandbox = Sandbox::default();
+    let coordinator = Coordinator::start(&sandbox, "");
+    let mut link = reported(&coordinator, &probed(&simulation("mixed-3", "n1", &["gpu1:corrupt"]))).await;
+    let mut real = Report::new("n1".parse().unwrap(), Origin::Measured, Timestamp(1), report("n1").machine);
+    real.machine.gpus.iter_mut().for_each(|gpu| gpu.minor = Some(usize::from(gpu.index) as _));
+    link.store(2, &real).await;
+    link.close().await;
+    assert_eq!(coordinator.node("n1").unwrap()["failed_gpus"], 0);
+    assert!(items(&coordinator.json("history n1")["reports"][1]["changes"]).is_empty());
+
+    let (mut trial, machine) =
+        (Link::open(&coordinator.remote(), "n1", "second").await.unwrap(), simulation("pcie-8", "other", &[]));
+    let mut vitals = machine.vitals().unwrap();
+    vitals.gpus.iter_mut().for_each(|gpu| gpu.pci = None);
+    trial.beat(&vitals).await;
+    assert!(trial.submit(submission(1, &report("n1"))).await.unwrap().contains("n1 is a real node"));
+    let node = coordinator.node("n1").unwrap();
+    assert!(node["origin"] == "measured" && node["failed_gpus"] == 0, "{node}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -47,6 +47,11 @@ impl Heartbeat {
         let Some(vitals) = self.vitals.as_ref().filter(|_| state.reports > 0) else { return changed };
 
         let gpus = &node.map.report.machine.gpus;
+        // Another machine under this name, before its first report: the old one's GPUs are not lost.
+        let is_known = |seen: &GpuVitals| seen.uuid.is_some() && gpus.iter().any(|gpu| gpu.uuid == seen.uuid);
+        if state.last_sequence == 0 && !vitals.gpus.iter().any(is_known) {
+            return changed;
+        }
         let usage: Vec<GpuUsage> = gpus.iter().map(|gpu| usage_of(gpu, vitals)).collect();
         if usage.len() != state.usage.len() || usage.iter().zip(&state.usage).any(differs) {
             state.usage = usage;

@@ -50,6 +50,10 @@ impl Arrival {
 
         let simulated = report.has_simulated_figures();
         let mut node = before.clone();
+        if current.is_some_and(|current| current.has_simulated_figures() != simulated) && !is_late {
+            // No real probe could ever clear what was held against simulated GPUs.
+            node.record = Arc::default();
+        }
         let late_summary = is_late.then(|| Node::of(report.clone(), thresholds).summary);
         let (merged, is_whole) = match current {
             Some(current) if is_late => (joined(&report, current), false),
@@ -97,6 +101,10 @@ impl Arrival {
         }
         if !self.allow_simulated && report.has_simulated_figures() {
             return Err("the report is simulated, and the coordinator was started without --allow-simulated".into());
+        }
+        let known = &node.map.report;
+        if report.has_simulated_figures() && !known.has_simulated_figures() && !known.machine.gpus.is_empty() {
+            return Err(format!("the report is simulated, but {} is a real node; choose another --name", node.name));
         }
         Ok(report)
     }

@@ -8,10 +8,11 @@ use crate::ledger::Ledger;
 
 pub async fn history(ledger: &Ledger, request: HistoryRequest) -> Result<HistoryResponse, Status> {
     let name = ledger.fleet.view().find(&request.node)?.name.clone();
-    let mut reports = Vec::new();
+    let mut reports: Vec<PastReport> = Vec::new();
     let mut earlier: Option<Summary> = None;
     for past in ledger.store.past_reports(&name).await? {
         let summary = Summary::from_bytes(&past.summary).map_err(|error| Status::data_loss(error.to_string()))?;
+        earlier.take_if(|_| reports.last().is_some_and(|last| last.simulated != past.simulated));
         reports.push(PastReport {
             at: past.at.0,
             simulated: past.simulated,

@@ -30,8 +30,9 @@ impl Args {
 }
 
 fn render(history: &HistoryResponse) -> String {
-    let is_the_same =
-        |before: &PastReport, after: &PastReport| after.changes.is_empty() && after.status == before.status;
+    let is_the_same = |before: &PastReport, after: &PastReport| {
+        after.changes.is_empty() && after.status == before.status && after.simulated == before.simulated
+    };
     let mut text = format!("{}, oldest first\n\n", history.node);
     for run in history.reports.chunk_by(is_the_same) {
         let [first, rest @ ..] = run else { continue };
