@@ -112,6 +112,21 @@ async fn a_pause_covers_one_node_or_all_that_will_ever_join() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn resuming_ends_a_nodes_own_pause_at_once_and_lets_no_old_forced_probe_loose() {
+    let sandbox = Sandbox::default();
+    let coordinator = Coordinator::start(&sandbox, "");
+    let link = reported(&coordinator, &report("n1")).await;
+    for resume in ["resume n1", "resume"] {
+        coordinator.run("probe n1 --force").exits(0);
+        link.say(Some(Heartbeat(v1::Heartbeat { self_paused: "a crash".into(), ..Default::default() }))).await;
+        until("the pause to show", || coordinator.node("n1").unwrap()["paused"] == "a crash");
+        coordinator.run(resume).exits(0);
+        let node = coordinator.node("n1").unwrap();
+        assert!(node["paused"].is_null() && node["probe_order"].is_null(), "{node}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_stream_of_changes_tells_only_what_changed() {
     let sandbox = Sandbox::default();
     let coordinator = Coordinator::start(&sandbox, "");

@@ -48,7 +48,7 @@ pub async fn probe(context: &Context, request: ProbeRequest) -> Done {
 
 pub async fn pause(context: &Context, request: PauseRequest) -> Done {
     let names = targets(context, &request.nodes, request.all)?;
-    let reason = Some(if request.reason.is_empty() { "by an operator".into() } else { printable(&request.reason) });
+    let reason = Some(if request.reason.is_empty() { "no reason given".into() } else { printable(&request.reason) });
     if request.all {
         let resume_id = context.ledger.fleet.view().pause.resume_id;
         set_fleet_pause(context, Pause { reason: reason.clone(), resume_id }).await?;
@@ -68,8 +68,8 @@ pub async fn resume(context: &Context, request: ResumeRequest) -> Done {
     let resumed =
         |pause: &Pause| Pause { reason: None, resume_id: next_id(pause.resume_id.max(fleet_pause.resume_id)) };
     if request.all {
+        update(context, names.clone(), |node| node.state.pause.reason.take().is_some() | end_own_pause(node)).await?;
         set_fleet_pause(context, resumed(&fleet_pause)).await?;
-        update(context, names.clone(), |node| node.state.pause.reason.take().is_some()).await?;
         return Ok(listing(names));
     }
     if let Some(reason) = &fleet_pause.reason {
@@ -77,9 +77,18 @@ pub async fn resume(context: &Context, request: ResumeRequest) -> Done {
     }
     update(context, names, |node| {
         node.state.pause = resumed(&node.state.pause);
+        end_own_pause(node);
         true
     })
     .await
+}
+
+/// At once, so that a probe can be ordered before the agent has answered. Says whether there was such a pause.
+fn end_own_pause(node: &mut Node) -> bool {
+    let was_paused = !std::mem::take(&mut node.state.self_paused).is_empty();
+    // A forced probe that waited out the pause would strike at a time that nobody chose.
+    node.state.probe.take_if(|order| was_paused && order.force);
+    was_paused
 }
 
 pub async fn clear(context: &Context, request: ClearRequest) -> Done {
