@@ -85,8 +85,16 @@ async fn a_probe_order_stands_until_it_is_answered() {
     let mut waiting = Daemon::start(&mut coordinator.command("probe --wait"));
     link.orders_become(|orders| orders.probe.is_some_and(|next| next.id > order.id)).await;
     let probe_done = link.orders.probe.unwrap().id;
-    link.say(Some(Heartbeat(v1::Heartbeat { probe_done, ..Default::default() }))).await;
-    assert_eq!(waiting.wait(), Some(0));
+    let failure = v1::Heartbeat { probe_done, waiting: "the last probe failed".into(), ..Default::default() };
+    link.say(Some(Heartbeat(failure))).await;
+    assert_eq!(waiting.wait(), Some(3));
+    waiting.says("no report came from n1 (n1: the last probe failed)");
+
+    let mut waiting = Daemon::start(&mut coordinator.command("probe --wait"));
+    link.orders_become(|orders| orders.probe.is_some_and(|next| next.id > probe_done)).await;
+    coordinator.run("pause n1").exits(0);
+    assert_eq!(waiting.wait(), Some(3));
+    waiting.says("paused: no reason given");
 }
 
 #[tokio::test(flavor = "multi_thread")]

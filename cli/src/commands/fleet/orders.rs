@@ -1,11 +1,14 @@
 //! `lanemap probe`, `pause`, `resume` and `clear`.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use itertools::Itertools;
 use lanemap_proto::Connection;
-use lanemap_proto::v1::{ClearRequest, Level, ListNodesRequest, PauseRequest, ProbeRequest, ResumeRequest};
+use lanemap_proto::v1::{
+    ClearRequest, Level, ListNodesRequest, NodeSummary, PauseRequest, ProbeRequest, ResumeRequest,
+};
 use tokio::time::{Instant, sleep};
 
 use super::{Selection, listed};
@@ -46,7 +49,7 @@ pub struct Probe {
     /// Probe even where a job may be running
     #[arg(long)]
     force: bool,
-    /// Return only when the probes are done, or with exit 3 after this long
+    /// Return only when the probes are done; exit 3 if one gives no report, or after this long
     #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "10m")]
     #[arg(value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
@@ -60,6 +63,7 @@ impl Probe {
     pub fn run(self) -> Result {
         let (connection, (nodes, all)) = (self.targets.selection.connection()?, self.targets.resolve(!self.force)?);
         block_on(async {
+            let before = if self.wait.is_some() { list(&connection, nodes.clone()).await? } else { Vec::new() };
             let request = ProbeRequest { nodes, all, level: self.level.into(), force: self.force };
             let done = connection.fleet().probe(request).await?.into_inner();
             if done.nodes.is_empty() {
@@ -67,7 +71,7 @@ impl Probe {
             }
             let text = match self.wait {
                 Some(patience) => {
-                    wait_for(&connection, done.nodes.clone(), patience).await?;
+                    wait_for(&connection, done.nodes.clone(), before, patience).await?;
                     format!("The probes of {} are over. `lanemap check` has the verdict.", listed(&done.nodes))
                 }
                 None if self.force => format!("Ordered a probe of {}.", listed(&done.nodes)),
@@ -78,21 +82,49 @@ impl Probe {
     }
 }
 
-async fn wait_for(connection: &Connection, mut nodes: Vec<String>, patience: Duration) -> Result {
+async fn list(connection: &Connection, nodes: Vec<String>) -> Result<Vec<NodeSummary>> {
+    let fleet = connection.fleet().list_nodes(ListNodesRequest { nodes }).await?.into_inner();
+    Ok(fleet.nodes.into_iter().chain(fleet.pending).collect())
+}
+
+/// An order also ends when its probe fails, its node is paused or it lapses, so only a new report counts as done.
+async fn wait_for(
+    connection: &Connection,
+    mut nodes: Vec<String>,
+    before: Vec<NodeSummary>,
+    patience: Duration,
+) -> Result {
     let started = Instant::now();
+    let reports: HashMap<_, _> = before.into_iter().map(|node| (node.name, node.reports)).collect();
+    let mut failed = Vec::new();
     loop {
-        let fleet = connection.fleet().list_nodes(ListNodesRequest { nodes }).await?.into_inner();
-        let unfinished = fleet.nodes.into_iter().chain(fleet.pending).filter(|node| node.probe_order.is_some());
-        let unfinished = unfinished.collect_vec();
+        let (unfinished, over): (Vec<_>, Vec<_>) =
+            list(connection, nodes).await?.into_iter().partition(|node| node.probe_order.is_some());
+        failed.extend(over.into_iter().filter(|node| node.reports == reports.get(&node.name).copied().unwrap_or(0)));
         nodes = unfinished.iter().map(|node| node.name.clone()).collect();
-        let Some(first) = unfinished.first() else { return Ok(()) };
+        if nodes.is_empty() {
+            break;
+        }
         if started.elapsed() >= patience {
-            let why = if first.stale { Some("its agent is silent") } else { first.waiting.as_deref() };
-            let why = why.map(|reason| format!(" ({}: {reason})", first.name)).unwrap_or_default();
-            return Err(Failure::unavailable(format!("still waiting for {}{why}; the order stands", listed(&nodes))));
+            return Err(Failure::unavailable(format!("still waiting for {}; the order stands", blamed(&unfinished))));
         }
         sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_secs(1))).await;
     }
+    if failed.is_empty() {
+        Ok(())
+    } else {
+        Err(Failure::unavailable(format!("no report came from {}", blamed(&failed))))
+    }
+}
+
+/// The nodes, with what keeps the first from probing.
+fn blamed(nodes: &[NodeSummary]) -> String {
+    let why = nodes.first().and_then(|first| {
+        let silent = first.stale.then(|| "its agent is silent".to_owned());
+        let paused = first.paused.as_ref().map(|reason| format!("paused: {reason}"));
+        Some(format!(" ({}: {})", first.name, silent.or(paused).or_else(|| first.waiting.clone())?))
+    });
+    listed(&nodes.iter().map(|node| node.name.clone()).collect_vec()) + &why.unwrap_or_default()
 }
 
 #[derive(Debug, clap::Args)]
