@@ -124,10 +124,6 @@ pub async fn trim_history(context: &Context, retention: Retention) {
         }
         sleep(gap).await;
         let before = Timestamp(ledger.fleet.now().0.saturating_sub(REMOVALS_LAST));
-        if let Ok(mut lease) = ledger.store.lease().await
-            && log::forget_removals(lease.get(), before).await.is_ok()
-        {
-            lease.release();
-        }
+        let _ = log::forget_removals(&ledger.store, before).await;
     }
 }

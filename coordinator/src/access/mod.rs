@@ -33,6 +33,7 @@ use self::enrolment::Enrolment;
 use self::register::Register;
 use self::tls::Tls;
 use crate::limits;
+use crate::store::{Store, StoreError};
 
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
@@ -60,7 +61,7 @@ pub enum AccessError {
     #[error("cannot set up TLS: {0}")]
     Tls(#[from] rustls::Error),
     #[error("cannot read the revoked credentials from the store: {0}")]
-    Store(#[from] sqlx::Error),
+    Store(#[from] StoreError),
 }
 
 /// Settings that have been found safe for an address.
@@ -105,7 +106,7 @@ struct Shared {
 }
 
 impl Access {
-    pub async fn start(policy: Policy, store: sqlx::AnyPool) -> Result<Self, AccessError> {
+    pub(crate) async fn start(policy: Policy, store: Store) -> Result<Self, AccessError> {
         let register = Arc::new(Register::new(store));
         if policy.tls.is_some() {
             register.follow().await?;

@@ -8,18 +8,19 @@ use std::time::Duration;
 use itertools::Itertools;
 use lanemap_model::NodeName;
 use parking_lot::Mutex;
-use sqlx::{AnyPool, AssertSqlSafe};
+use sqlx::AssertSqlSafe;
 use tokio::sync::watch;
 use tonic::Status;
 
 use super::{Identity, Role};
+use crate::store::{Result, Store, StoreError};
 
 /// How long another coordinator's revocation may go unnoticed.
 const REFRESH: Duration = Duration::from_secs(1);
 const ROWS_PER_INSERT: usize = 200;
 
 pub(super) struct Register {
-    store: AnyPool,
+    store: Store,
     /// It only grows.
     revoked: watch::Sender<HashSet<String>>,
     /// Nodes that have connected, by key. Some may hold a certificate that the store has no record of.
@@ -27,12 +28,12 @@ pub(super) struct Register {
 }
 
 impl Register {
-    pub fn new(store: AnyPool) -> Self {
+    pub fn new(store: Store) -> Self {
         Self { store, revoked: watch::Sender::default(), seen: Mutex::default() }
     }
 
     /// Reads the revocations, and keeps in step with the store until dropped.
-    pub async fn follow(self: &Arc<Self>) -> sqlx::Result<()> {
+    pub async fn follow(self: &Arc<Self>) -> Result<()> {
         let known = self.load_revoked().await?;
         tokio::spawn(Self::keep_in_step(Arc::downgrade(self), known));
         Ok(())
@@ -43,9 +44,8 @@ impl Register {
             tokio::time::sleep(REFRESH).await;
             let Some(register) = register.upgrade() else { return };
             let step = async {
-                let count = sqlx::query_scalar("SELECT COUNT(*) FROM credentials WHERE revoked = 1");
-                let count: i64 = count.fetch_one(&register.store).await?;
-                if usize::try_from(count) != Ok(known) {
+                let count = sqlx::query_as("SELECT COUNT(*) FROM credentials WHERE revoked = 1");
+                if register.store.rows::<(i64,)>(count).await? != [(known as i64,)] {
                     known = register.load_revoked().await?;
                 }
                 register.record_seen().await
@@ -56,11 +56,11 @@ impl Register {
         }
     }
 
-    async fn load_revoked(&self) -> sqlx::Result<usize> {
-        let query = sqlx::query_scalar("SELECT id FROM credentials WHERE revoked = 1");
-        let ids: Vec<String> = query.fetch_all(&self.store).await?;
+    async fn load_revoked(&self) -> Result<usize> {
+        let query = sqlx::query_as("SELECT id FROM credentials WHERE revoked = 1");
+        let ids: Vec<(String,)> = self.store.rows(query).await?;
         let count = ids.len();
-        self.revoked.send_modify(|revoked| revoked.extend(ids));
+        self.revoked.send_modify(|revoked| revoked.extend(ids.into_iter().map(|(id,)| id)));
         Ok(count)
     }
 
@@ -80,7 +80,7 @@ impl Register {
         }
     }
 
-    async fn record_seen(&self) -> sqlx::Result<()> {
+    async fn record_seen(&self) -> Result<()> {
         let seen = self.seen.lock().clone().into_iter().collect_vec();
         for chunk in seen.chunks(ROWS_PER_INSERT) {
             self.insert(chunk).await?;
@@ -93,47 +93,47 @@ impl Register {
     }
 
     /// A key that is known, or a name that is held, stays as it is.
-    async fn insert(&self, holders: &[(String, NodeName)]) -> sqlx::Result<()> {
+    async fn insert(&self, holders: &[(String, NodeName)]) -> Result<()> {
         let rows = (0..holders.len()).map(|row| format!("(${}, ${}, 0)", 2 * row + 1, 2 * row + 2)).join(", ");
         let sql = format!("INSERT INTO credentials (id, node, revoked) VALUES {rows} ON CONFLICT DO NOTHING");
         let query = sqlx::query(AssertSqlSafe(sql));
         let query = holders.iter().fold(query, |query, (key, node)| query.bind(key.as_str()).bind(node.as_str()));
-        query.execute(&self.store).await.map(drop)
+        self.store.execute(query).await.map(drop)
     }
 
     /// The key that holds a name.
-    pub async fn holder(&self, node: &NodeName) -> sqlx::Result<Option<String>> {
-        let query = sqlx::query_scalar("SELECT id FROM credentials WHERE node = $1 AND revoked = 0");
-        query.bind(node.as_str()).fetch_optional(&self.store).await
+    pub async fn holder(&self, node: &NodeName) -> Result<Option<String>> {
+        let query = sqlx::query_as("SELECT id FROM credentials WHERE node = $1 AND revoked = 0");
+        Ok(self.store.rows::<(String,)>(query.bind(node.as_str())).await?.pop().map(|(id,)| id))
     }
 
     /// Gives `key` the name if it is free, and returns the name's holder.
-    pub async fn claim(&self, node: &NodeName, key: &str) -> sqlx::Result<Option<String>> {
+    pub async fn claim(&self, node: &NodeName, key: &str) -> Result<Option<String>> {
         self.record_seen().await?;
         self.insert(&[(key.to_owned(), node.clone())]).await?;
         self.holder(node).await
     }
 
-    pub async fn release(&self, node: &NodeName) -> sqlx::Result<bool> {
+    pub async fn release(&self, node: &NodeName) -> Result<bool> {
         self.record_seen().await?;
         let query = sqlx::query("UPDATE credentials SET revoked = 1 WHERE node = $1 AND revoked = 0");
-        let was_held = query.bind(node.as_str()).execute(&self.store).await?.rows_affected() > 0;
+        let was_held = self.store.execute(query.bind(node.as_str())).await? > 0;
         if was_held {
             self.load_revoked().await?;
         }
         Ok(was_held)
     }
 
-    pub async fn revoke(&self, name: &NodeName) -> sqlx::Result<()> {
+    pub async fn revoke(&self, name: &NodeName) -> Result<()> {
         let query =
             sqlx::query("INSERT INTO credentials (id, node, revoked) VALUES ($1, '', 1) ON CONFLICT DO NOTHING");
-        query.bind(Identity::id_of_name(name)).execute(&self.store).await?;
+        self.store.execute(query.bind(Identity::id_of_name(name))).await?;
         self.load_revoked().await.map(drop)
     }
 }
 
 /// The cause goes to the log only, since the caller may be a stranger.
-pub(super) fn unavailable(error: sqlx::Error) -> Status {
+pub(super) fn unavailable(error: StoreError) -> Status {
     tracing::warn!("cannot look up or change credentials in the store: {error}");
     Status::unavailable("the coordinator cannot use its store")
 }

@@ -59,7 +59,7 @@ impl Server {
         let (fleet, metrics) = (Fleet::new(settings), Arc::new(Metrics::new()));
         let opened = async { Ledger::open(fleet, Store::open(&location).await?, metrics.clone()).await }.await;
         let (ledger, writer) = opened.map_err(|error| StartError::Store(location, error))?;
-        let access = Access::start(policy, ledger.store.pool.clone()).await?;
+        let access = Access::start(policy, ledger.store.clone()).await?;
         let context = Arc::new(Context::new(ledger, access, metrics, timing, allow_simulated, drains));
         let routes = routes::all(&context).await?;
 

@@ -3,27 +3,23 @@
 use lanemap_model::{NodeName, Timestamp};
 
 use super::log::PastReport;
-use super::{Result, Store, in_time};
+use super::{Result, Store};
 
 impl Store {
     /// Whether this very submission is stored.
     pub async fn has_report(&self, name: &NodeName, agent: &str, sequence: u64) -> Result<bool> {
-        let mut lease = self.lease().await?;
-        let query = sqlx::query("SELECT seq FROM history WHERE name = $1 AND sequence = $2 AND agent = $3");
+        let query = sqlx::query_as("SELECT seq FROM history WHERE name = $1 AND sequence = $2 AND agent = $3");
         let query = query.bind(name.as_str()).bind(sequence.cast_signed()).bind(agent);
-        let rows = in_time(query.fetch_all(lease.get())).await?;
-        lease.release();
+        let rows: Vec<(i64,)> = self.rows(query).await?;
         Ok(!rows.is_empty())
     }
 
     /// Oldest first.
     pub async fn past_reports(&self, name: &NodeName) -> Result<Vec<PastReport>> {
-        let mut lease = self.lease().await?;
         let query = sqlx::query_as(
             "SELECT agent, sequence, at, simulated, summary FROM history WHERE name = $1 ORDER BY at, seq",
         );
-        let rows: Vec<(String, i64, i64, i64, _)> = in_time(query.bind(name.as_str()).fetch_all(lease.get())).await?;
-        lease.release();
+        let rows: Vec<(String, i64, i64, i64, _)> = self.rows(query.bind(name.as_str())).await?;
         let reports = rows.into_iter().map(|(agent, sequence, at, simulated, summary)| {
             let (sequence, at) = (sequence.cast_unsigned(), Timestamp(at.cast_unsigned()));
             PastReport { agent, sequence, at, simulated: simulated != 0, summary }
@@ -33,7 +29,6 @@ impl Store {
 
     /// Keeps a node's newest summary, and at most `most` in all that are not from `before` or earlier.
     pub async fn trim_history(&self, name: &NodeName, before: Timestamp, most: u32) -> Result<()> {
-        let mut lease = self.lease().await?;
         let query = sqlx::query(
             "DELETE FROM history WHERE name = $1 AND seq IN (\
                 SELECT seq FROM (\
@@ -42,8 +37,6 @@ impl Store {
                 ) ranked WHERE place > $3 OR (place > 1 AND at <= $2))",
         );
         let query = query.bind(name.as_str()).bind(before.0.cast_signed()).bind(i64::from(most));
-        in_time(query.execute(lease.get())).await?;
-        lease.release();
-        Ok(())
+        self.execute(query).await.map(drop)
     }
 }

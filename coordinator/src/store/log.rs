@@ -7,7 +7,7 @@ use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, AnyConnection, AssertSqlSafe};
 
-use super::{Result, in_time};
+use super::{Result, Store, in_time};
 
 /// The most rows in one statement.
 const ROWS: usize = 64;
@@ -109,9 +109,9 @@ pub async fn commit(connection: &mut AnyConnection, at: Position, now: Timestamp
 }
 
 /// Followers have long since seen these removals.
-pub async fn forget_removals(connection: &mut AnyConnection, before: Timestamp) -> Result<()> {
+pub async fn forget_removals(store: &Store, before: Timestamp) -> Result<()> {
     let query = sqlx::query("DELETE FROM nodes WHERE removed_at <> 0 AND removed_at < $1");
-    in_time(query.bind(before.0.cast_signed()).execute(connection)).await.map(drop)
+    store.execute(query.bind(before.0.cast_signed())).await.map(drop)
 }
 
 type Statement = Query<'static, Any, AnyArguments>;

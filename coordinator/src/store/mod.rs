@@ -10,10 +10,11 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use location::Location;
-use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::any::{AnyArguments, AnyConnectOptions, AnyPoolOptions, AnyRow};
 use sqlx::migrate::MigrateError;
 use sqlx::pool::PoolConnection;
-use sqlx::{Any, AnyConnection, AnyPool, ConnectOptions};
+use sqlx::query::{Query, QueryAs};
+use sqlx::{Any, AnyConnection, AnyPool, ConnectOptions, FromRow};
 use url::Url;
 
 /// A store that takes longer than this over one step counts as away.
@@ -107,6 +108,24 @@ impl Store {
     pub async fn lease(&self) -> Result<Lease> {
         Ok(Lease(Some(self.pool.acquire().await?)))
     }
+
+    pub async fn rows<T>(&self, query: QueryAs<'_, Any, T, AnyArguments>) -> Result<Vec<T>>
+    where
+        T: for<'r> FromRow<'r, AnyRow> + Send + Unpin,
+    {
+        let mut lease = self.lease().await?;
+        let rows = in_time(query.fetch_all(lease.get())).await?;
+        lease.release();
+        Ok(rows)
+    }
+
+    /// Says how many rows it changed.
+    pub async fn execute(&self, query: Query<'_, Any, AnyArguments>) -> Result<u64> {
+        let mut lease = self.lease().await?;
+        let done = in_time(query.execute(lease.get())).await?;
+        lease.release();
+        Ok(done.rows_affected())
+    }
 }
 
 fn sqlite_url(path: &Path) -> Result<Url> {
@@ -125,7 +144,7 @@ impl Lease {
         self.0.as_mut().expect("a lease has its connection until it ends")
     }
 
-    pub fn release(mut self) {
+    fn release(mut self) {
         self.0.take();
     }
 }

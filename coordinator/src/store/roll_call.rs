@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::{Result, Store, in_time};
+use super::{Result, Store};
 
 #[derive(Clone, PartialEq, Message)]
 pub struct RollCall {
@@ -25,23 +25,18 @@ impl Store {
         round: i64,
         heard: &RollCall,
     ) -> Result<Vec<(CoordinatorId, i64, RollCall)>> {
-        let mut lease = self.lease().await?;
         let write = sqlx::query(
             "INSERT INTO roll_calls (coordinator, round, heard) VALUES ($1, $2, $3) \
              ON CONFLICT (coordinator) DO UPDATE SET round = excluded.round, heard = excluded.heard",
         );
-        in_time(write.bind(own.0).bind(round).bind(heard.encode_to_vec()).execute(lease.get())).await?;
+        self.execute(write.bind(own.0).bind(round).bind(heard.encode_to_vec())).await?;
         let read = sqlx::query_as("SELECT coordinator, round, heard FROM roll_calls WHERE coordinator <> $1");
-        let rows: Vec<(i64, i64, Vec<u8>)> = in_time(read.bind(own.0).fetch_all(lease.get())).await?;
-        lease.release();
+        let rows: Vec<(i64, i64, Vec<u8>)> = self.rows(read.bind(own.0)).await?;
         let decoded = |heard: Vec<u8>| RollCall::decode(&heard[..]).unwrap_or_default();
         Ok(rows.into_iter().map(|(id, round, heard)| (CoordinatorId(id), round, decoded(heard))).collect())
     }
 
     pub async fn drop_roll_call(&self, of: CoordinatorId) -> Result<()> {
-        let mut lease = self.lease().await?;
-        in_time(sqlx::query("DELETE FROM roll_calls WHERE coordinator = $1").bind(of.0).execute(lease.get())).await?;
-        lease.release();
-        Ok(())
+        self.execute(sqlx::query("DELETE FROM roll_calls WHERE coordinator = $1").bind(of.0)).await.map(drop)
     }
 }
