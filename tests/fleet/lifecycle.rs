@@ -60,6 +60,7 @@ async fn a_removed_node_is_gone_with_its_history() {
     assert!(coordinator.node("n1").is_none() && coordinator.node("n2").is_some());
     let mut link = attach(&coordinator, "n1").await;
     assert!(!link.welcome.has_report);
+    assert!(!coordinator.run("nodes").exits(0).stdout.contains("0 models"));
     coordinator.run("affinity --node n1").exits(1).says("has not reported yet");
     link.store(2, &report("n1")).await;
     assert_eq!(marks(&coordinator, "n1").len(), 1);

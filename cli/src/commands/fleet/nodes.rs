@@ -68,7 +68,11 @@ fn render(fleet: &ListNodesResponse) -> String {
             status(node),
             node.gpus.to_string(),
             node.busy_gpus.to_string(),
-            if let [only] = &node.models[..] { only.clone() } else { format!("{} models", node.models.len()) },
+            match &node.models[..] {
+                [] => "-".into(),
+                [only] => only.clone(),
+                models => format!("{} models", models.len()),
+            },
             node.driver_version.clone().unwrap_or_else(|| "-".into()),
             ago(node.reported_at, now),
             ago(node.seen_at, now),
