@@ -76,12 +76,12 @@ fn a_busy_node_is_listed_but_probed_only_on_order() {
 fn a_paused_fleet_holds_back_even_a_new_node() {
     let sandbox = Sandbox::default();
     let coordinator = Coordinator::start(&sandbox, QUICK_BEATS);
-    coordinator.run("pause --reason 'driver upgrade'").exits(0);
+    coordinator.run("pause --all --reason 'driver upgrade'").exits(0);
     once(&coordinator, "--name n1").exits(3).says("paused by an operator: driver upgrade");
     let mut agent = agent(&coordinator, "--name n1");
     agent.says("not probing: paused by an operator");
     assert_eq!(coordinator.node("n1"), None);
-    coordinator.run("resume").exits(0);
+    coordinator.run("resume --all").exits(0);
     node_where(&coordinator, "n1", has_reports(1));
 }
 

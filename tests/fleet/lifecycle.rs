@@ -110,7 +110,10 @@ async fn a_pause_covers_one_node_or_all_that_will_ever_join() {
     link.orders_become(|orders| !orders.paused && orders.resume_id > 0).await;
     let first_resume = link.orders.resume_id;
 
-    coordinator.run("pause").exits(0).says("the whole fleet");
+    for unnamed in ["pause", "resume"] {
+        coordinator.run(unnamed).exits(2).says("--all");
+    }
+    coordinator.run("pause --all").exits(0).says("the whole fleet");
     coordinator.restart();
     let (mut link, mut newcomer) = (attach(&coordinator, "n1").await, attach(&coordinator, "n2").await);
     assert!(link.orders.paused && newcomer.orders.paused);
@@ -125,7 +128,7 @@ async fn resuming_ends_a_nodes_own_pause_at_once_and_lets_no_old_forced_probe_lo
     let sandbox = Sandbox::default();
     let coordinator = Coordinator::start(&sandbox, "");
     let link = reported(&coordinator, &report("n1")).await;
-    for resume in ["resume n1", "resume"] {
+    for resume in ["resume n1", "resume --all"] {
         coordinator.run("probe n1 --force").exits(0);
         link.say(Some(Heartbeat(v1::Heartbeat { self_paused: "a crash".into(), ..Default::default() }))).await;
         until("the pause to show", || coordinator.node("n1").unwrap()["paused"] == "a crash");

@@ -49,6 +49,7 @@ impl Command {
 /// A fleet, and some of its nodes.
 #[derive(Debug, clap::Args)]
 struct Selection {
+    /// By name, as `lanemap nodes` lists them
     #[arg(value_name = "NODE", value_delimiter = ',')]
     names: Vec<String>,
     /// Another way to name a node

@@ -14,6 +14,7 @@ use crate::source::{Need, Source};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
+    /// Only these nodes
     #[arg(value_name = "NODE", value_delimiter = ',')]
     names: Vec<String>,
     /// Forget the nodes named, with their history and their certificates

@@ -138,7 +138,7 @@ pub struct Pause {
 
 impl Pause {
     pub fn run(self) -> Result {
-        let (connection, (nodes, all)) = (self.targets.selection.connection()?, self.targets.resolve(true)?);
+        let (connection, (nodes, all)) = (self.targets.selection.connection()?, self.targets.resolve(false)?);
         let request = PauseRequest { nodes, all, reason: self.reason.unwrap_or_default() };
         let done = block_on(async { Ok(connection.fleet().pause(request).await?.into_inner()) })?;
         self.targets.format.print(&done, |done| format!("Paused {}.\n", whom(all, &done.nodes)))
@@ -153,7 +153,7 @@ pub struct Resume {
 
 impl Resume {
     pub fn run(self) -> Result {
-        let (connection, (nodes, all)) = (self.targets.selection.connection()?, self.targets.resolve(true)?);
+        let (connection, (nodes, all)) = (self.targets.selection.connection()?, self.targets.resolve(false)?);
         let done = block_on(async { Ok(connection.fleet().resume(ResumeRequest { nodes, all }).await?.into_inner()) })?;
         self.targets.format.print(&done, |done| format!("Resumed {}.\n", whom(all, &done.nodes)))
     }
