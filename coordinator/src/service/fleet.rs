@@ -11,6 +11,7 @@ use super::{history, orders, summary, watch};
 use crate::access::Caller;
 use crate::comparison::{self, Checked};
 use crate::fleet::Fleet;
+use crate::hints::lengthy;
 use crate::server::Context;
 
 #[derive(Clone)]
@@ -25,11 +26,6 @@ type Answer<T> = Result<Response<T>, Status>;
 impl FleetService {
     pub fn maps(&self, names: &[String]) -> Result<Vec<Arc<NodeMap>>, Status> {
         Ok(self.fleet.view().select(names)?.iter().map(|node| node.map.clone()).collect())
-    }
-
-    /// For work on every node, which would hold up the other requests that this thread has.
-    fn at_length<T>(&self, work: impl FnOnce() -> T) -> T {
-        if self.server.is_some() { tokio::task::block_in_place(work) } else { work() }
     }
 
     fn server(&self) -> Result<&Arc<Context>, Status> {
@@ -64,7 +60,7 @@ impl v1::fleet_server::Fleet for FleetService {
     type WatchStream = BoxStream<'static, Result<v1::Change, Status>>;
 
     async fn list_nodes(&self, request: Request<v1::ListNodesRequest>) -> Answer<v1::ListNodesResponse> {
-        self.at_length(|| summary::list(&self.fleet, &request.get_ref().nodes)).map(Response::new)
+        lengthy(|| summary::list(&self.fleet, &request.get_ref().nodes)).map(Response::new)
     }
 
     async fn get_reports(&self, request: Request<v1::GetReportsRequest>) -> Answer<Self::GetReportsStream> {
@@ -80,7 +76,7 @@ impl v1::fleet_server::Fleet for FleetService {
             age: node.age(now),
             stale: node.stale,
         });
-        self.at_length(|| comparison::check(request.get_ref(), checked, thresholds)).map(Response::new)
+        lengthy(|| comparison::check(request.get_ref(), checked, thresholds)).map(Response::new)
     }
 
     async fn history(&self, request: Request<v1::HistoryRequest>) -> Answer<v1::HistoryResponse> {
