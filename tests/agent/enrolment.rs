@@ -1,7 +1,7 @@
 //! How nodes get, keep and lose their names.
 
 use lanemap_testkit::Sandbox;
-use lanemap_testkit::fleet::{Postgres, Signal, until};
+use lanemap_testkit::fleet::{Postgres, Proxy, Signal, until};
 
 use crate::support::{agent, has_reports, node_where, once, secure, state, with_credentials};
 
@@ -119,4 +119,18 @@ fn coordinators_on_one_database_agree_on_names_and_revocations() {
     node.says("needs a join token to return");
     one.run(&format!("credentials revoke reader {AS_OPERATOR}")).exits(0);
     until("word to reach the other", || other.run("nodes --credentials fleet/reader.token").stderr.contains("revoked"));
+}
+
+#[test]
+fn a_revocation_reaches_a_coordinator_that_was_cut_off_from_the_database() {
+    let (sandbox, database) = (with_credentials(), Postgres::start());
+    let proxy = Proxy::to(database.port);
+    let [cut_off, other] =
+        [Postgres::url_at(proxy.port), database.url()].map(|url| secure(&sandbox, &format!("--store {url}")));
+    let read = || cut_off.run("nodes --credentials fleet/reader.token");
+    read().exits(0);
+    proxy.cut();
+    other.run("credentials revoke reader --credentials fleet/operator.token").exits(0);
+    proxy.heal();
+    until("the revocation to arrive", || read().stderr.contains("were revoked"));
 }
