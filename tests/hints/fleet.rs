@@ -138,3 +138,17 @@ fn nodes_that_differ_only_by_noise_share_a_search() {
         assert!(rates[..3].iter().all_equal() && rates[3] != rates[0], "{machine}: {rates:?}");
     }
 }
+
+#[test]
+fn a_remembered_placement_follows_each_request_s_cpuset() {
+    let sandbox = Sandbox::default();
+    let coordinator = Coordinator::start(&sandbox, "");
+    coordinator.run("agent --once --name n1 --simulate pcie-8").exits(0);
+    let free = json!({"count": 1});
+    let cpus = [&free, &json!({"count": 1, "allowed_cpus": "0-7"}), &free].map(|request| {
+        let answer: Value = serde_json::from_str(&coordinator.post("/v1/place", request).1).unwrap();
+        assert_eq!(answer["evidence"]["basis"], "simulated");
+        column(&answer["ranks"], "cpus")
+    });
+    assert_eq!(cpus, ["0-5,48-53", "0", "0-5,48-53"]);
+}

@@ -4,7 +4,7 @@ use lanemap_model::graph::Basis;
 use lanemap_model::{Origin, Report, Route, Timestamp};
 use lanemap_proto::v1;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Grounds {
     basis: Option<Basis>,
     maps: Option<Origin>,
@@ -32,6 +32,13 @@ impl Grounds {
         if !any && basis == Basis::Measured {
             self.figures = blend(self.figures, report.origin);
         }
+    }
+
+    pub fn include(&mut self, other: &Self) {
+        self.basis = self.basis.max(other.basis);
+        self.maps = other.maps.into_iter().fold(self.maps, blend);
+        self.figures = other.figures.into_iter().fold(self.figures, blend);
+        self.oldest = self.oldest.into_iter().chain(other.oldest).min();
     }
 
     fn date(&mut self, origin: Origin, at: Timestamp) {

@@ -8,8 +8,9 @@ use lanemap_model::{Gbps, NodeMap, NodeName};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::chosen::Chosen;
 use crate::fleet::{Node, View};
-use crate::hints::search::{self, Choice, Job};
+use crate::hints::search::{self, Job};
 
 const RESULTS_PER_NODE: usize = 24;
 /// A node whose every rate is within this share of a searched node's is ranked at that node's rate.
@@ -39,7 +40,7 @@ struct Found {
     free: GpuSet,
     rate: Gbps,
     /// Worked out only for a node that is chosen.
-    choice: Option<Arc<Choice>>,
+    choice: Option<Arc<Chosen>>,
 }
 
 #[derive(Debug, Default)]
@@ -65,14 +66,17 @@ impl Memo {
         })
     }
 
-    pub fn choice(&self, node: &Node, job: Job, free: GpuSet) -> Option<Arc<Choice>> {
+    pub fn choice(&self, node: &Node, job: Job, free: GpuSet) -> Option<Arc<Chosen>> {
         let known = self.recall(node, job, free);
         // Being chosen must not change how a node ranks, or the same question would get another answer.
         let ranked_at = known.as_ref().map(|found| found.rate);
         known.and_then(|found| found.choice).or_else(|| {
-            let choice = Arc::new(search::choose(&node.map.graph, job, free)?);
-            self.keep(node, Found { job, free, rate: ranked_at.unwrap_or(choice.gbps), choice: Some(choice.clone()) });
-            Some(choice)
+            let chosen = Arc::new(Chosen::new(search::choose(&node.map.graph, job, free)?, job.pattern));
+            self.keep(
+                node,
+                Found { job, free, rate: ranked_at.unwrap_or(chosen.choice.gbps), choice: Some(chosen.clone()) },
+            );
+            Some(chosen)
         })
     }
 

@@ -1,5 +1,6 @@
 //! Places a job: on the best node that can hold it, or across several.
 
+mod chosen;
 mod filter;
 mod index;
 mod layout;
@@ -11,16 +12,17 @@ use std::sync::Arc;
 use itertools::Itertools;
 use lanemap_model::graph::Basis;
 use lanemap_model::infer::GpuSet;
-use lanemap_model::{Bytes, GpuIndex, Route};
+use lanemap_model::{Bytes, GpuIndex};
 use lanemap_proto::v1::{self, Pattern};
 use tonic::Status;
 
-use super::affinity::{allowed_cpus, printable, rank};
+use super::affinity::{allowed_cpus, printable};
 use super::evidence::Grounds;
 use super::search::{ALIKE, Choice, Job};
-use super::selection::{Model, Selected, select, visible};
-use super::{MANY_NODES, cores, invalid, lengthy, unmet};
+use super::selection::{Model, Selected, select};
+use super::{MANY_NODES, invalid, lengthy, unmet};
 use crate::fleet::{Fleet, Node, View};
+use chosen::Chosen;
 pub use filter::Filter;
 pub use index::{Index, Offer, Question};
 use span::Supply;
@@ -87,7 +89,7 @@ impl Placer<'_> {
         select(view, &self.request.nodes, &self.request.available)
     }
 
-    fn choice(&self, market: &Market, offer: &Offer, count: usize) -> Option<Arc<Choice>> {
+    fn choice(&self, market: &Market, offer: &Offer, count: usize) -> Option<Arc<Chosen>> {
         self.index.memo.choice(market.node(offer), Job { pattern: self.pattern, count }, offer.free)
     }
 
@@ -99,12 +101,14 @@ impl Placer<'_> {
             let best = offers.filter(|offer| offer.rate >= floor).min_by_key(|offer| offer.free_count)?;
             Some((best, self.choice(market, best, self.count)?))
         };
-        let (offer, choice) = best_but(None).ok_or_else(|| self.shortage(market, 1))?;
-        let mut response = self.respond(market, &[(offer, choice.clone())])?;
+        let (offer, chosen) = best_but(None).ok_or_else(|| self.shortage(market, 1))?;
+        let mut response = self.respond(market, &[(offer, chosen.clone())])?;
+        let choice = &chosen.choice;
         let numbers = |gpus: &[GpuIndex]| gpus.iter().map(|gpu| gpu.0.into()).collect();
         response.rings =
             choice.rings.iter().map(|(ring, rate)| v1::Ring { gpus: numbers(ring), gbps: printable(*rate) }).collect();
-        let elsewhere = best_but(Some(offer.position)).map(|(other, choice)| (other, choice.gpus.clone(), choice.gbps));
+        let elsewhere = best_but(Some(offer.position))
+            .map(|(other, second)| (other, second.choice.gpus.clone(), second.choice.gbps));
         let here = choice.runner_up.clone().map(|(gpus, rate)| (offer, gpus, rate));
         let second = here.into_iter().chain(elsewhere).reduce(|a, b| if b.2 > a.2 * ALIKE { b } else { a });
         response.runner_up = second.map(|(offer, gpus, rate)| v1::RunnerUp {
@@ -140,7 +144,7 @@ impl Placer<'_> {
                 nvlink_domain: span.within.level == 0,
                 nic_gbps: chosen
                     .iter()
-                    .map(|(offer, choice)| nic_rate(market.node(offer), choice))
+                    .map(|(offer, chosen)| nic_rate(market.node(offer), &chosen.choice))
                     .reduce(lesser)
                     .flatten(),
             });
@@ -154,30 +158,26 @@ impl Placer<'_> {
         Err(self.shortage(market, asked))
     }
 
-    fn respond(&self, market: &Market, chosen: &[(&Offer, Arc<Choice>)]) -> Result<v1::PlaceResponse, Status> {
+    fn respond(&self, market: &Market, chosen: &[(&Offer, Arc<Chosen>)]) -> Result<v1::PlaceResponse, Status> {
         let allowed = allowed_cpus(self.request.allowed_cpus.as_deref())?;
         let mut response = v1::PlaceResponse { pattern: self.pattern.into(), ..Default::default() };
         let mut grounds = Grounds::default();
         let mut models = Vec::new();
-        for (offer, choice) in chosen {
+        for (offer, chosen) in chosen {
             let node = market.node(offer);
-            let (gpus, seen) = (choice.gpus.iter().copied().collect(), visible(&node.map.report.machine));
-            let cpus = cores::assign(&node.map, gpus, seen, allowed.as_ref(), true);
-            let ranks = choice.gpus.iter().map(|gpu| rank(node, *gpu, &cpus[usize::from(*gpu)], &mut response.notes));
-            response.ranks.extend(ranks);
-            let route = |(from, to): (&GpuIndex, &GpuIndex)| match self.pattern == Pattern::Host || from == to {
-                true => Route::new(node.map.graph.home_memory(*to), *to),
-                false => Route::new(*from, *to),
-            };
-            grounds.add(&node.map.report, choice.basis, choice.gpus.iter().circular_tuple_windows().map(route));
+            let (choice, part) = (&chosen.choice, chosen.ranks(node, allowed.as_ref()));
+            response.ranks.extend_from_slice(&part.ranks);
+            response.notes.extend_from_slice(&part.notes);
+            grounds.include(&part.grounds);
             models.extend(
                 choice.gpus.iter().filter_map(|gpu| node.map.report.machine.gpu(*gpu)?.name.as_deref()).dedup(),
             );
         }
         // A node that gives one GPU has no traffic between its GPUs, so it sets the pace only if all are like that.
         let is_idle = |choice: &Choice| self.pattern != Pattern::Host && choice.gpus.len() == 1;
-        let pace = |(_, choice): &&(&Offer, Arc<Choice>)| (is_idle(choice), choice.gbps.0.to_bits());
-        if let Some((offer, slowest)) = chosen.iter().min_by_key(pace) {
+        let pace = |(_, choice): &(_, &Choice)| (is_idle(choice), choice.gbps.0.to_bits());
+        let mut choices = chosen.iter().map(|(offer, chosen)| (*offer, &chosen.choice));
+        if let Some((offer, slowest)) = choices.clone().min_by_key(pace) {
             let (node, limit) = (market.node(offer), slowest.bottleneck);
             let place = if chosen.len() > 1 { format!(" on {}", node.name) } else { String::new() };
             response.gbps = printable(slowest.gbps);
@@ -190,7 +190,7 @@ impl Placer<'_> {
             let names = models.iter().unique().take(4).join(", ");
             response.notes.push(format!("These GPUs are not all of one model ({names}); --model chooses one."));
         }
-        if chosen.iter().any(|(_, choice)| choice.basis == Basis::Assumed) {
+        if choices.any(|(_, choice)| choice.basis == Basis::Assumed) {
             response
                 .notes
                 .push("Some links have no known rate; `lanemap map` on the machine measures them.".to_owned());
