@@ -80,6 +80,12 @@ impl Sample {
         (common / self.span()).max(0.0)
     }
 
+    /// Charges every job the whole span.
+    pub fn stretch(&mut self) {
+        let (start, end) = (self.start(), self.start() + self.span());
+        self.timings.iter_mut().for_each(|timing| (timing.start, timing.end) = (start, end));
+    }
+
     /// All bytes over their common span. Copies that take turns each show the full rate, so rates are never added.
     pub fn total(&self, trial: &Trial) -> Gbps {
         trial.jobs().map(|job| job.bytes).sum::<Bytes>().over(self.span())

@@ -45,6 +45,15 @@ fn the_total_is_all_bytes_over_their_common_span() {
 }
 
 #[test]
+fn copies_that_take_turns_each_get_their_share_and_others_their_own_rate() {
+    let rates =
+        |arguments| items(&bench(arguments)["transfers"]).iter().map(|t| number(&t["gbps"]).round()).collect_vec();
+    assert_eq!(rates("-t 0:HtoD -t 0:HtoD -t 0:HtoD"), [8.0; 3]);
+    assert_eq!(rates("-t 0:HtoD -t 2:HtoD --fault gpu2:narrow"), [25.0, 6.0]);
+    assert_eq!(rates("-t 0:HtoD -t 1:HtoD -t 2:HtoD")[2], 25.0);
+}
+
+#[test]
 fn streams_decide_what_waits_for_what() {
     let streams = |mode| {
         let answer = bench(&format!("-t 0:HtoD -t 2:HtoD -t 0:DtoH --streams={mode}"));

@@ -1,4 +1,5 @@
 //! `map`, `devices` and `bench`, on this machine and on simulated ones.
+#![allow(clippy::unwrap_used)]
 
 mod bench;
 mod live;

@@ -13,7 +13,7 @@ pub const LARGEST: Bytes = Bytes::mib(512);
 /// Sizes come in steps, so that buffers are reused and like links get like sizes.
 const STEP: Bytes = Bytes::mib(8);
 /// Concurrent jobs that overlap less than this were not measured under the load that they are labelled with.
-const MIN_OVERLAP: f64 = 0.9;
+pub const MIN_OVERLAP: f64 = 0.9;
 const REFITS: usize = 5;
 /// A median this close to the best sample will not move with more samples.
 const STEADY: f64 = 0.95;
@@ -92,12 +92,7 @@ fn keep_overlapping(series: &mut Series) {
         series.samples.retain(|sample| sample.overlap() >= MIN_OVERLAP);
         return;
     }
-    for sample in &mut series.samples {
-        if took_turns(sample) {
-            let (first, last) = (sample.start(), sample.start() + sample.span());
-            sample.timings.iter_mut().for_each(|timing| (timing.start, timing.end) = (first, last));
-        }
-    }
+    series.samples.iter_mut().filter(|sample| took_turns(sample)).for_each(Sample::stretch);
 }
 
 #[cfg(test)]

@@ -8,10 +8,11 @@ use lanemap_model::{Bytes, Flow, Gap, Gbps, Nanos, NodeName, Origin, Sweep, Swee
 use serde::Serialize;
 pub use spec::Spec;
 
+use super::measure::MIN_OVERLAP;
 use super::series::Series;
 use super::session::Session;
 use super::{Options, ProbeError, Watcher, sweep};
-use crate::trial::{Hardware, HostMemory, Job, Trial};
+use crate::trial::{Hardware, HostMemory, Job, Sample, Trial};
 
 const DEFAULT_SAMPLES: usize = 5;
 
@@ -149,7 +150,12 @@ fn time_together(session: &mut Session, bench: &Bench, trial: Trial, results: &m
         session.note("the other copies were not timed, since they were to run beside one that cannot".to_owned());
     }
 
-    let typical = |time: &dyn Fn(&crate::trial::Sample) -> Nanos| {
+    if shared_one_link_in_turns(session, &series) {
+        series.samples.iter_mut().for_each(Sample::stretch);
+        session.note("the copies took turns on one link, so each is charged the time that all took".to_owned());
+    }
+
+    let typical = |time: &dyn Fn(&Sample) -> Nanos| {
         let times = series.samples.iter().map(time);
         if bench.mean { Nanos::mean(times) } else { Nanos::median(times) }
     };
@@ -164,10 +170,30 @@ fn time_together(session: &mut Session, bench: &Bench, trial: Trial, results: &m
         }
         results.transfers.push(timed);
     }
-    let span = typical(&crate::trial::Sample::span).filter(|_| series.gaps.iter().all(Option::is_none));
+    let span = typical(&Sample::span).filter(|_| series.gaps.iter().all(Option::is_none));
     let bytes: Bytes = series.trial.jobs().map(|job| job.bytes).sum();
     (results.span_ns, results.total_gbps) = (span.map(Nanos::rounded), span.map(|span| bytes.over(span).rounded()));
     results.samples = series.samples.len();
+}
+
+/// Whether equal copies that were released together ended apart, yet took as long as one after another would. Whichever
+/// went first then shows the link's full rate, which it would not keep.
+fn shared_one_link_in_turns(session: &mut Session, series: &Series) -> bool {
+    let are_equal =
+        series.trial.lanes.iter().all(|lane| lane.len() == 1) && series.trial.jobs().map(|job| job.bytes).all_equal();
+    let ended_apart = series.samples.iter().any(|sample| sample.overlap() < MIN_OVERLAP);
+    if !(are_equal && ended_apart && series.gaps.iter().all(Option::is_none)) {
+        return false;
+    }
+    let mut alone = series.trial.jobs().map(|job| Series::together([*job])).collect_vec();
+    session.sample(&mut alone, 3);
+    let quickest = |series: &Series| series.samples.iter().map(Sample::span).reduce(Nanos::min);
+    let (Some(span), Some(times)) = (quickest(series), alone.iter().map(quickest).collect::<Option<Vec<_>>>()) else {
+        return false;
+    };
+    let in_turn: Nanos = times.iter().copied().sum();
+    // One copy far slower than the rest would fill the span by itself, on any link.
+    span >= in_turn * 0.85 && times.iter().all(|time| *time <= in_turn * 0.65)
 }
 
 fn untimed(Job { flow, bytes, memory }: Job, stream: usize, gap: Option<Gap>) -> Timed {
