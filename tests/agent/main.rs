@@ -1,4 +1,5 @@
 //! The agent, clients' connections, and access to a coordinator, through the binary and the wire.
+#![allow(clippy::unwrap_used)]
 
 mod browsers;
 mod clients;

@@ -1,4 +1,5 @@
 //! The coordinator, through its binary and its port.
+#![allow(clippy::unwrap_used)]
 
 mod clients;
 mod durability;

@@ -2,6 +2,7 @@
 //!
 //! Those with several GPUs also need `GPU_TWINS_COMMAND`: a program, called as `PROGRAM N[,FAULT:TWIN] COMMAND...`,
 //! that shows the first GPU to the command as N devices, each with a real context, and can make one misbehave.
+#![allow(clippy::unwrap_used)]
 
 mod one_gpu;
 mod twins;

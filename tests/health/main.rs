@@ -1,4 +1,5 @@
 //! `lanemap check`, on simulated machines, published figures and a fleet's history.
+#![allow(clippy::unwrap_used)]
 
 mod command;
 mod fleet;

@@ -1,4 +1,5 @@
 //! Affinity, placement, splits, predictions and launches.
+#![allow(clippy::unwrap_used)]
 
 mod affinity;
 mod fleet;

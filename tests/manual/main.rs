@@ -1,4 +1,5 @@
 //! The manual says what is so, and what ships works.
+#![allow(clippy::unwrap_used)]
 
 mod commands;
 mod monitoring;

@@ -1,4 +1,5 @@
 //! The terminal tree, the exported files and the dashboard.
+#![allow(clippy::unwrap_used)]
 
 mod browser;
 mod dashboard;

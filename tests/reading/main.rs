@@ -1,4 +1,5 @@
 //! `--from`: other tools' files, through the binary.
+#![allow(clippy::unwrap_used)]
 
 mod damage;
 mod figures;

@@ -1,4 +1,5 @@
 //! Exports, and the real Slurm and Kubernetes acting on them. `.ci/setup.d` fetches both.
+#![allow(clippy::unwrap_used)]
 
 mod exports;
 mod extender;

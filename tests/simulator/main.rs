@@ -1,4 +1,5 @@
 //! The simulator through the command line, and the topology that probes recover from it.
+#![allow(clippy::unwrap_used)]
 
 mod faults;
 #[path = "../benches/inference/grade.rs"]
