@@ -63,9 +63,9 @@ fn every_console_block_does_what_it_shows() {
 #[test]
 fn every_other_command_names_real_subcommands_and_options() {
     let sandbox = Sandbox::default();
-    let call = Regex::new(r"(?m)(?:^|[ (])lanemap ([a-z][^|>#;)&\n]*)").unwrap();
+    let call = Regex::new(r"(?m)(?:^ *|[|(] *|sudo |&& )lanemap ([a-z][^|>#;)&\n]*)").unwrap();
     for (path, page) in pages() {
-        for found in call.captures_iter(&blocks(&page, "sh").concat()).filter(|found| !found[1].starts_with("deploy/"))
+        for found in call.captures_iter(&blocks(&page, "sh").concat())
         {
             let words = found[1].split_whitespace().take_while(|word| *word != "--").collect_vec();
             let subcommands =
