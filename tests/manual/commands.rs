@@ -65,8 +65,7 @@ fn every_other_command_names_real_subcommands_and_options() {
     let sandbox = Sandbox::default();
     let call = Regex::new(r"(?m)(?:^ *|[|(] *|sudo |&& )lanemap ([a-z][^|>#;)&\n]*)").unwrap();
     for (path, page) in pages() {
-        for found in call.captures_iter(&blocks(&page, "sh").concat())
-        {
+        for found in call.captures_iter(&blocks(&page, "sh").concat()) {
             let words = found[1].split_whitespace().take_while(|word| *word != "--").collect_vec();
             let subcommands =
                 words.iter().take_while(|word| word.starts_with(char::is_alphabetic)).take(2).collect_vec();
