@@ -60,11 +60,27 @@ pub fn infer(report: &Report) -> Inferred {
             shared_links.extend(limits::under_full_load(report, direction).as_ref().and_then(link));
         }
     }
+    agree_on_memory(&mut shared_links);
     for links in [&mut shared_links, &mut socket_links] {
         links.sort_by(|a, b| (&a.gpus, a.numa, a.direction).cmp(&(&b.gpus, b.numa, b.direction)));
     }
     let disagreements = disagreement::all(report, &loadings, &localities, &shared_links);
     Inferred { shared_links, socket_links, localities, disagreements }
+}
+
+/// One part limits both directions. Where one direction traced it to memory, the other is no evidence of a switch.
+fn agree_on_memory(links: &mut [SharedLink]) {
+    let memories: Vec<SharedLink> = links.iter().filter(|link| link.numa.is_some()).cloned().collect();
+    for link in links.iter_mut().filter(|link| link.numa.is_none()) {
+        let is_opposite = |memory: &&SharedLink| {
+            memory.gpus == link.gpus
+                && memory.direction != link.direction
+                && (0.9..1.1).contains(&(memory.gbps / link.gbps))
+        };
+        if let Some(memory) = memories.iter().find(is_opposite) {
+            (link.numa, link.may_be_memory) = (memory.numa, false);
+        }
+    }
 }
 
 #[cfg(test)]
