@@ -10,6 +10,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// A fleet's maps fragment glibc's heap until allocating is most of a large answer's time.
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 /// Measures a GPU machine's links, finds the sick ones, and places jobs by what it measured.
 #[derive(Debug, Parser)]
 #[command(name = "lanemap", version, max_term_width = 100)]
