@@ -77,7 +77,7 @@ fn the_only_nodes_memory_is_not_passed_off_as_a_switch() {
 /// The benchmark runs 1,000. On seed 224, the only node's full memory hides a switch that has a narrow GPU.
 #[test]
 fn random_machines_come_out_wholly_right() {
-    let cases = (0..24).chain([224]).map(|seed| (seed, 0.0)).chain((24..32).map(|seed| (seed, 0.2)));
+    let cases = (0..24).chain([224, 447]).map(|seed| (seed, 0.0)).chain((24..32).map(|seed| (seed, 0.2)));
     let all: Vec<_> = cases.collect::<Vec<_>>().into_par_iter().map(|(seed, noise)| mark(seed, noise)).collect();
     for marks in &all {
         assert!(marks.errors.is_empty(), "seed {}: {:#?}", marks.seed, marks.errors);
