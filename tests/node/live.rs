@@ -82,7 +82,11 @@ fn ctrl_c_ends_the_command_and_its_worker() {
 #[test]
 fn a_stuck_worker_is_replaced_and_the_deadline_holds() {
     let sandbox = Sandbox::default();
-    let (child, worker) = endless_bench(&sandbox, "--deadline 8s --json");
+    let (child, worker) = endless_bench(&sandbox, "--deadline 10s --json");
+    // A worker that is still discovering gets longer than this test's deadline.
+    let has_buffers =
+        || std::fs::read_to_string(format!("/proc/{worker}/smaps")).is_ok_and(|areas| areas.contains(" dc "));
+    until("the worker is copying", has_buffers);
     kill_process(worker, Signal::STOP).unwrap();
     let answer = Run::from(child.wait_with_output().unwrap()).exits(0).says("reached its deadline").json();
     assert_eq!(answer["transfers"][0]["verified"], true);
