@@ -50,6 +50,8 @@ impl Writer {
         let mut batch = Vec::new();
         loop {
             tokio::select! {
+                // While the store is down a poll is always due and slow to fail, so it must not go before a caller.
+                biased;
                 count = proposals.recv_many(&mut batch, BATCH) => if count == 0 { break },
                 _ = poll.tick() => {}
             }
