@@ -40,7 +40,7 @@ pub struct Thresholds {
     /// So is one below this share of its highest clock, which many healthy cards never reach.
     #[serde(deserialize_with = "fraction")]
     pub clock_ratio: f64,
-    /// A probe's figure needs this many samples to fail.
+    /// A probe's figure needs this many samples to fail. Two that agree count as three.
     pub min_samples: u16,
     /// A slow figure whose median is below this share of its best was disturbed, and does not fail.
     #[serde(deserialize_with = "fraction")]

@@ -53,6 +53,9 @@ pub struct Rate {
 }
 
 impl Rate {
+    /// Samples this close together agree. Whatever a third showed, the median would stay between two that do.
+    pub const AGREEMENT: f32 = 0.01;
+
     pub fn of(samples: &[Bandwidth], verified: bool) -> Option<Self> {
         let best = samples.iter().copied().reduce(Bandwidth::max)?;
         let worst = samples.iter().copied().reduce(Bandwidth::min)?;

@@ -4,8 +4,8 @@ use itertools::{Itertools, iproduct};
 use lanemap_model::{Bytes, Engine, Flow, GpuIndex, Initiator, Load, Purpose, Route};
 
 use super::host::DIRECTIONS;
-use super::measure::HOST_BYTES;
-use super::peers::{self, INITIATORS, ROUNDS};
+use super::measure::{HOST_BYTES, USUAL_ROUNDS};
+use super::peers::{self, INITIATORS};
 use super::series::Series;
 use super::session::Session;
 use crate::trial::Memcpy;
@@ -32,7 +32,7 @@ fn with_the_host(session: &mut Session) {
         let flows =
             iproduct!(&homes, directions).map(|(&(numa, gpu), &way)| Flow::new(Route::host(numa, gpu, way), engine));
         let mut series = [Series::together(flows.map(|flow| Memcpy::new(flow, HOST_BYTES)))];
-        session.measure(&mut series, HOST_BYTES, ROUNDS);
+        session.measure(&mut series, HOST_BYTES, USUAL_ROUNDS);
         session.record(&series[0], load);
     }
 }
@@ -55,7 +55,7 @@ fn around_one_gpu(session: &mut Session, one: GpuIndex, gpus: &[GpuIndex]) {
         let share =
             |copy: Memcpy| Memcpy { bytes: Bytes((copy.bytes.0 / flows.len() as u64).max(HOST_BYTES.0)), ..copy };
         let mut series = Series::together(peers::sized_jobs(session, &flows).into_iter().map(share));
-        session.sample([&mut series], ROUNDS);
+        session.sample([&mut series], USUAL_ROUNDS);
         session.record_group(&series, purpose);
     }
 }

@@ -4,7 +4,7 @@ use itertools::{Itertools, iproduct};
 use lanemap_model::{Bandwidth, Direction, Engine, Flow, GpuIndex, GpuState, Load, NumaId, Route};
 
 use super::Level;
-use super::measure::{FEWEST_ROUNDS, HOST_BYTES, sizes};
+use super::measure::{HOST_BYTES, USUAL_ROUNDS, sizes};
 use super::series::Series;
 use super::session::Session;
 use crate::trial::Memcpy;
@@ -18,7 +18,7 @@ pub fn probe(session: &mut Session, level: Level) {
     let links = iproduct!(&gpus, &session.memory_nodes).map(|(&gpu, &numa)| (numa, gpu));
     let links = links.filter(|(numa, gpu)| level > Level::Quick || homes.get(gpu) == Some(numa)).collect_vec();
     // One noisy moment matters less where there are many similar figures to compare.
-    let rounds = if level == Level::Quick || links.len() > 4 { FEWEST_ROUNDS } else { 5 };
+    let rounds = if level == Level::Quick || links.len() > 4 { USUAL_ROUNDS } else { 5 };
 
     // This also wakes an idle link, so it comes first.
     homes.into_iter().for_each(|(gpu, numa)| read_under_load(session, gpu, numa));
@@ -31,7 +31,7 @@ pub fn probe(session: &mut Session, level: Level) {
         gpus.iter().flat_map(|gpu| iproduct!([gpu], session.engines(Route::new(*gpu, *gpu)).iter().copied()));
     let mut local = ways_inside.map(|each| Series::together([inside(each)])).collect_vec();
     session.measure(&mut alone, HOST_BYTES, rounds);
-    session.sample(&mut local, FEWEST_ROUNDS);
+    session.sample(&mut local, USUAL_ROUNDS);
     alone.iter().chain(&local).for_each(|series| session.record(series, Load::Alone));
 
     if level > Level::Quick {

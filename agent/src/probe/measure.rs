@@ -1,6 +1,6 @@
 //! How large a sample is, and how many make a figure.
 
-use lanemap_model::{Bandwidth, Bytes, Nanos};
+use lanemap_model::{Bandwidth, Bytes, Nanos, Rate};
 
 use super::series::Series;
 use super::session::Session;
@@ -8,6 +8,9 @@ use crate::trial::Sample;
 
 /// Smaller host copies are flattered by the CPU's caches.
 pub const HOST_BYTES: Bytes = Bytes::mib(64);
+/// A copy between GPUs lasts a millisecond, so a link that is fast enough for a GPU's cache to matter moves more than
+/// that cache holds. On a slow link, this is the least at which whole MiB still let copies end together.
+pub const PEER_BYTES: Bytes = Bytes::mib(12);
 /// What a copy inside a GPU needs to leave its cache behind, and the most that any sample moves.
 pub const LARGEST: Bytes = Bytes::mib(512);
 /// Sizes come in steps, so that buffers are reused and identical links get the same sizes.
@@ -17,11 +20,31 @@ pub const MIN_OVERLAP: f64 = 0.9;
 const RESIZES: usize = 5;
 /// A median this close to the best sample will not move with more samples.
 const STEADY: f64 = 0.95;
-/// Health fails no rate on fewer samples.
-pub const FEWEST_ROUNDS: usize = 3;
-/// Samples that agree this well need no more beside them.
-const AGREEMENT: f32 = 0.01;
+/// For samples that differ, and for all on a noisy machine, where two may agree by chance.
+pub const USUAL_ROUNDS: usize = 3;
 const EXTRA_ROUNDS: usize = 2;
+/// A machine is quiet while this share of its series have two first samples that agree.
+const QUIET: f64 = 0.75;
+
+/// How the first two samples of each series so far compared.
+#[derive(Debug, Default)]
+pub struct Repeatability {
+    compared: usize,
+    agreed: usize,
+}
+
+impl Repeatability {
+    fn note(&mut self, series: &[Series]) {
+        for series in series.iter().filter(|series| series.samples.len() == 2) {
+            self.compared += 1;
+            self.agreed += usize::from(agrees(series));
+        }
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.agreed as f64 >= self.compared as f64 * QUIET
+    }
+}
 
 /// Sizes, none under `floor`, at which copies of these rates last a millisecond or more and end together.
 pub fn sizes(rates: &[Bandwidth], floor: Bytes) -> Vec<Bytes> {
@@ -39,16 +62,19 @@ pub fn sizes(rates: &[Bandwidth], floor: Bytes) -> Vec<Bytes> {
 }
 
 impl Session<'_> {
-    /// Samples each series `rounds` times, at a size that suits its rate: less often if its samples agree, and more
-    /// often if it is unsteady.
+    /// Samples each series at a size that suits its rate: twice on a quiet machine, `rounds` times if its samples
+    /// differ, and more often if it is unsteady.
     pub fn measure(&mut self, series: &mut [Series], floor: Bytes, rounds: usize) {
         // Rates under load differ from the rates alone that the sizes came from, and change again once they fit.
         for _ in 0..RESIZES {
             self.top_up(series, 1);
             series.iter_mut().filter(|series| needs_resizing(series)).for_each(|series| resize(series, floor));
         }
-        self.top_up(series, FEWEST_ROUNDS);
-        self.sample(series.iter_mut().filter(|series| spread(series) > AGREEMENT), rounds - FEWEST_ROUNDS);
+        self.top_up(series, 2);
+        self.repeatability.note(series);
+        let is_quiet = self.repeatability.is_quiet();
+        self.sample(series.iter_mut().filter(|series| !(is_quiet && agrees(series))), USUAL_ROUNDS - 2);
+        self.sample(series.iter_mut().filter(|series| !agrees(series)), rounds - USUAL_ROUNDS);
         for _ in 0..EXTRA_ROUNDS {
             self.sample(series.iter_mut().filter(|series| is_unsteady(series)), 1);
         }
@@ -79,9 +105,8 @@ fn took_turns(sample: &Sample) -> bool {
     sample.timings.iter().any(|timing| last_start > timing.start + timing.duration() * 0.75)
 }
 
-/// That of the copy whose samples differ most.
-fn spread(series: &Series) -> f32 {
-    (0..series.gaps.len()).filter_map(|copy| Some(series.figure(copy).rate()?.spread)).fold(0.0, f32::max)
+fn agrees(series: &Series) -> bool {
+    (0..series.gaps.len()).all(|copy| series.figure(copy).rate().is_none_or(|rate| rate.spread <= Rate::AGREEMENT))
 }
 
 fn is_unsteady(series: &Series) -> bool {

@@ -9,6 +9,7 @@ use lanemap_model::{
 };
 
 use super::Watcher;
+use super::measure::Repeatability;
 use super::series::Series;
 use crate::trial::{Discovery, Fault, FaultKind, Hardware, Memcpy, Trial};
 
@@ -24,6 +25,7 @@ pub struct Session<'a> {
     pub host_cache: Option<Bytes>,
     /// Shown beside the progress bar.
     pub phase: &'static str,
+    pub repeatability: Repeatability,
     watcher: &'a dyn Watcher,
     outer_progress: Option<(usize, usize)>,
     /// Pairs of usable GPUs whose direct copies fail.
@@ -54,6 +56,7 @@ impl<'a> Session<'a> {
             free_host_memory: discovery.free_host_bytes,
             host_cache: discovery.host_cache_bytes,
             phase: "",
+            repeatability: Repeatability::default(),
             watcher,
             outer_progress: None,
             broken_pairs: BTreeMap::new(),

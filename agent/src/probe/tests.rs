@@ -1,6 +1,6 @@
 //! Faults that the simulator has no name for.
 
-use lanemap_model::{Endpoint, Gap, Nanos, NumaId, Route};
+use lanemap_model::{Endpoint, Gap, Load, Nanos, NumaId, Route};
 
 use super::*;
 use crate::sim::{Simulation, Simulator};
@@ -74,4 +74,19 @@ fn a_cancelled_probe_keeps_what_it_had_and_fails_nothing() {
     let report = probe(|route| route.as_peer().map(|_| Fault::new(FaultKind::Cancelled, None, "stopped")));
     assert!(report.best_alone(Route::new(NumaId(0), GpuIndex(5))).is_some() && report.notes == ["stopped"]);
     assert!(report.transfers.iter().all(|transfer| matches!(transfer.figure.gap(), None | Some(Gap::NotAsked))));
+}
+
+#[test]
+fn two_samples_make_a_figure_only_on_a_quiet_machine_and_never_a_failure() {
+    let samples = |noise: f64, faults: &[&str], route: Route| {
+        let faults = faults.iter().map(|fault| fault.parse().unwrap()).collect();
+        let simulation = Simulation { noise, faults, ..Simulation::builtin("pcie-4", 0).unwrap() };
+        let report = run(&mut simulation.hardware().unwrap(), &Options::default(), &()).unwrap();
+        let alone = report.transfers_on(route).iter().filter(|transfer| transfer.load == Load::Alone);
+        alone.filter_map(|transfer| Some(transfer.figure.rate()?.samples)).min()
+    };
+    let (host, peer) = (Route::new(NumaId(0), GpuIndex(1)), Route::new(GpuIndex(1), GpuIndex(0)));
+    assert_eq!([samples(0.0, &[], host), samples(0.0, &[], peer)], [Some(2); 2]);
+    assert!([samples(0.2, &[], host), samples(0.2, &[], peer)].iter().all(|count| *count >= Some(3)));
+    assert!(samples(0.0, &["gpu1:half"], host) >= Some(5));
 }

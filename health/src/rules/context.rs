@@ -35,6 +35,13 @@ impl Reading {
         self.rate.median >= self.rate.best * thresholds.steady_ratio
     }
 
+    /// Whether it rests on enough samples to fail a node. Another tool's figure already sums up its own repeats.
+    pub fn is_confirmed(&self, thresholds: &Thresholds) -> bool {
+        let is_agreeing_pair = self.rate.samples == 2 && self.rate.spread <= Rate::AGREEMENT;
+        let samples = if is_agreeing_pair { 3 } else { self.rate.samples };
+        self.origin == Origin::Imported || samples >= thresholds.min_samples
+    }
+
     pub fn direction(&self) -> Option<Direction> {
         self.flow.route.as_host().map(|(_, _, direction)| direction)
     }

@@ -82,7 +82,7 @@ pub fn apply(context: &Context) -> Found {
 pub fn doubts(report: &Report, thresholds: &Thresholds) -> Vec<Flow> {
     let graph = Graph::new(report, &infer::infer(report));
     let context = Context::new(report, &graph, thresholds);
-    let few = context.host.iter().filter(|reading| reading.rate.samples < thresholds.min_samples);
+    let few = context.host.iter().filter(|reading| !reading.is_confirmed(thresholds));
     let scattered = context.readings().filter(|reading| !reading.is_steady(thresholds));
     let flows = few.chain(scattered).filter(|reading| reading.origin != Origin::Imported).map(|reading| reading.flow);
     flows.chain(apply(&context).doubts).sorted_unstable().dedup().collect()

@@ -1,6 +1,6 @@
 //! How far a rate is under what was expected of it, and how much that proves.
 
-use lanemap_model::{Load, Origin};
+use lanemap_model::Load;
 
 use super::{Context, Expected, Reading};
 use crate::{Cause, Evidence, Finding, Part, Reference, Rule, Severity, Thresholds};
@@ -22,11 +22,9 @@ impl Shortfall {
         if !is_low || (!is_alone && expected.basis != Reference::Siblings) {
             return None;
         }
-        // Another tool's figure already sums up its own repeats.
-        let is_confirmed = reading.origin == Origin::Imported || reading.rate.samples >= thresholds.min_samples;
         let severity = match reading.is_steady(thresholds) {
             false => Severity::Info,
-            true if is_severe && is_alone && is_confirmed => Severity::Fail,
+            true if is_severe && is_alone && reading.is_confirmed(thresholds) => Severity::Fail,
             true => Severity::Warn,
         };
         Some(Self { reading: *reading, expected: expected.clone(), severity })

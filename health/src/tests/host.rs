@@ -38,6 +38,15 @@ fn one_low_sample_is_measured_again_and_never_fails() {
 }
 
 #[test]
+fn two_samples_are_enough_only_if_they_agree() {
+    let flow = copy("numa0-gpu2");
+    let doubted = |samples: &[f64]| doubts(&h100(4).samples(flow, samples).0, &Thresholds::default()).contains(&flow);
+    assert!(!doubted(&[55.0, 55.2]) && doubted(&[53.0, 55.0]) && doubted(&[20.0, 20.0]));
+    let status = |samples: &[f64]| h100(4).samples(flow, samples).verdict().status;
+    assert_eq!([status(&[20.0, 20.1]), status(&[18.0, 20.0])], [Status::Fail, Status::Warn]);
+}
+
+#[test]
 fn scattered_low_samples_are_inconclusive() {
     let rig = h100(2).samples(copy("numa0-gpu1"), &[8.0, 11.0, 26.0, 9.0, 14.0]);
     assert_eq!((rig.verdict().status, rig.found()), (Status::Inconclusive, vec!["info busy gpu1".to_owned()]));

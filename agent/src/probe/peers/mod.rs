@@ -5,10 +5,10 @@ mod interference;
 
 pub use batches::tournament;
 use itertools::{Itertools, iproduct};
-use lanemap_model::{Bandwidth, Bytes, Engine, Figure, Flow, Gap, GpuIndex, Initiator, Load, Purpose, Transfer};
+use lanemap_model::{Bandwidth, Engine, Figure, Flow, Gap, GpuIndex, Initiator, Load, Purpose, Transfer};
 
 use super::Level;
-use super::measure::{FEWEST_ROUNDS, HOST_BYTES, sizes};
+use super::measure::{PEER_BYTES, USUAL_ROUNDS, sizes};
 use super::series::Series;
 use super::session::Session;
 use crate::trial::Memcpy;
@@ -17,7 +17,6 @@ use crate::trial::Memcpy;
 pub type Pair = (GpuIndex, GpuIndex);
 
 pub const INITIATORS: [Initiator; 2] = [Initiator::Source, Initiator::Destination];
-pub const ROUNDS: usize = FEWEST_ROUNDS;
 /// A pair that keeps this much of its rate beside the others in its batch shares nothing with them.
 const UNDISTURBED: f64 = 0.93;
 
@@ -62,32 +61,24 @@ pub fn first_flow((a, b): Pair) -> Flow {
     Flow::peer(a, b, Engine::Copy, Initiator::Source)
 }
 
-/// A little more than the larger cache of the GPUs at the ends.
-pub fn floor(session: &Session, gpus: impl IntoIterator<Item = GpuIndex>) -> Bytes {
-    let cache = |gpu| session.gpu_cache(gpu).map_or(HOST_BYTES, |cache| Bytes(cache.0 + cache.0 / 8));
-    gpus.into_iter().map(cache).fold(Bytes::mib(16), Bytes::max)
-}
-
 /// Jobs that end together, going by each pair's rate alone.
 pub fn sized_jobs(session: &Session, flows: &[Flow]) -> Vec<Memcpy> {
     let pair_rate = |flow: &Flow| {
         let (a, b) = flow.route.as_peer()?;
         session.best_alone(Flow { through_host: flow.through_host, ..first_flow((a.min(b), a.max(b))) })
     };
-    let gpus = || flows.iter().flat_map(|flow| flow.route.gpus());
     let sizes = match flows.iter().map(pair_rate).collect::<Option<Vec<_>>>() {
-        Some(rates) => sizes(&rates, floor(session, gpus())),
-        None => vec![floor(session, gpus()); flows.len()],
+        Some(rates) => sizes(&rates, PEER_BYTES),
+        None => vec![PEER_BYTES; flows.len()],
     };
-    let largest = session.largest_sample(gpus());
+    let largest = session.largest_sample(flows.iter().flat_map(|flow| flow.route.gpus()));
     flows.iter().zip(sizes).map(|(flow, bytes)| Memcpy::new(*flow, bytes.min(largest))).collect()
 }
 
 fn measure_alone(session: &mut Session, flow: Flow, likely_rate: Option<Bandwidth>) {
-    let floor = floor(session, flow.route.gpus());
-    let size = likely_rate.map_or(floor, |rate| sizes(&[rate], floor)[0]);
+    let size = likely_rate.map_or(PEER_BYTES, |rate| sizes(&[rate], PEER_BYTES)[0]);
     let mut series = [Series::together([Memcpy::new(flow, size.min(session.largest_sample(flow.route.gpus())))])];
-    session.measure(&mut series, floor, ROUNDS);
+    session.measure(&mut series, PEER_BYTES, USUAL_ROUNDS);
     session.record(&series[0], Load::Alone);
 }
 
@@ -98,7 +89,7 @@ fn measure_staged(session: &mut Session, (a, b): Pair, level: Level) {
     if level > Level::Quick {
         measure_alone(session, there.opposite(), None);
         let mut duplex = [Series::together(sized_jobs(session, &[there, there.opposite()]))];
-        session.measure(&mut duplex, floor(session, [a, b]), ROUNDS);
+        session.measure(&mut duplex, PEER_BYTES, USUAL_ROUNDS);
         session.record(&duplex[0], Load::Duplex);
     }
     for (from, to) in [(a, b), (b, a)] {
@@ -140,7 +131,7 @@ fn keeps_its_rates(session: &mut Session, batch: &[Pair]) -> bool {
 
 pub fn measure_together(session: &mut Session, flows: &[Flow], purpose: Purpose) -> Series {
     let mut series = [Series::together(sized_jobs(session, flows))];
-    session.measure(&mut series, floor(session, flows.iter().flat_map(|flow| flow.route.gpus())), ROUNDS);
+    session.measure(&mut series, PEER_BYTES, USUAL_ROUNDS);
     let [series] = series;
     session.record_group(&series, purpose);
     series
@@ -160,7 +151,7 @@ fn measure_direct(session: &mut Session, batch: &[Pair]) -> bool {
         trials.extend([(Load::Alone, back), (Load::Duplex, both)]);
     }
     let mut all = trials.iter().map(|(_, flows)| Series::together(sized_jobs(session, flows))).collect_vec();
-    session.measure(&mut all, floor(session, batch.iter().flat_map(|&(a, b)| [a, b])), ROUNDS);
+    session.measure(&mut all, PEER_BYTES, USUAL_ROUNDS);
     let whole = all.iter().flat_map(|series| &series.gaps).all(Option::is_none);
     if whole || batch.len() == 1 {
         all.iter().zip(&trials).for_each(|(series, (load, _))| session.record(series, *load));
