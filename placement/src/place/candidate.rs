@@ -7,11 +7,9 @@ use rustc_hash::FxHashMap;
 use crate::eligibility::Filter;
 use crate::nics;
 use crate::node::Node;
-use crate::search::{self, Workload};
+use crate::search::{self, WITHIN_NOISE, Workload};
 use crate::selection::Selected;
 
-/// A node whose every rate is within this share of a searched node's is ranked at that node's rate.
-const SAME_MACHINE: f64 = 0.98;
 /// Comparing a node with this many others still costs far less than searching it.
 const COMPARISONS: usize = 16;
 
@@ -126,7 +124,8 @@ fn rough_rate(node: Node, pattern: Pattern, free: GpuSet) -> f64 {
     }
 }
 
-/// The nodes searched so far for one workload, by their free GPUs. Most of a fleet is the same as one of a few.
+/// The nodes searched so far for one workload, by their free GPUs. Most of a fleet is the same as one of a few:
+/// a node whose every rate is within noise of a searched node's is ranked at that node's rate.
 #[derive(Debug, Default)]
 pub struct SharedSearches<'a>(FxHashMap<GpuSet, Vec<(&'a Graph, Bandwidth)>>);
 
@@ -134,7 +133,7 @@ impl<'a> SharedSearches<'a> {
     pub fn best_rate(&mut self, graph: &'a Graph, workload: Workload, free: GpuSet) -> Bandwidth {
         let searched = self.0.entry(free).or_default();
         if let Some((_, rate)) =
-            searched.iter().rev().take(COMPARISONS).find(|(it, _)| graph.is_identical_within(it, SAME_MACHINE))
+            searched.iter().rev().take(COMPARISONS).find(|(it, _)| graph.is_identical_within(it, WITHIN_NOISE))
         {
             return *rate;
         }
