@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 use tokio::sync::mpsc;
 use tonic::Status;
 
-pub type ToAgent = mpsc::Sender<Result<CoordinatorMessage, Status>>;
+/// Boxed, since even an idle channel has room for 32.
+pub type ToAgent = mpsc::Sender<Box<Result<CoordinatorMessage, Status>>>;
 /// Gets at most one reply for each call, and one last word. A reply of no kind says that the stream has ended.
 pub type Inbox = mpsc::UnboundedSender<(NodeName, SurveyReply)>;
 
@@ -34,7 +35,7 @@ struct Seat {
 impl Line {
     /// An agent that is not reading misses the call, and so does not answer it.
     fn send(&self, call: SurveyCall) {
-        let _ = self.agent.try_send(Ok(CoordinatorMessage { kind: Some(Kind::Survey(call)) }));
+        let _ = self.agent.try_send(Box::new(Ok(CoordinatorMessage { kind: Some(Kind::Survey(call)) })));
     }
 
     fn is_in(&self, survey: u64) -> bool {

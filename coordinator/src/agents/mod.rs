@@ -12,6 +12,7 @@ use axum::response::{IntoResponse, Response};
 use http::header::CONTENT_TYPE;
 use lanemap_proto::v1::{AgentMessage, CoordinatorMessage};
 use tokio::sync::{Semaphore, mpsc};
+use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::codec::{BufferSettings, EncodeBody};
 use tonic_prost::ProstCodec;
@@ -36,8 +37,9 @@ async fn attach(State((context, room)): State<(Arc<Context>, Arc<Semaphore>)>, r
     let (replies, outgoing) = mpsc::channel(16);
     context.tasks.spawn(session::serve(context.clone(), caller, address, frames, replies));
 
+    let outgoing = ReceiverStream::new(outgoing).map(|message| *message);
     let buffers = BufferSettings::new(BUFFER_BYTES, BUFFER_BYTES);
     let encoder = ProstCodec::<CoordinatorMessage, AgentMessage>::raw_encoder(buffers);
-    let body = EncodeBody::new_server(encoder, ReceiverStream::new(outgoing), None, Default::default(), None);
+    let body = EncodeBody::new_server(encoder, outgoing, None, Default::default(), None);
     ([(CONTENT_TYPE, "application/grpc")], Body::new(body)).into_response()
 }

@@ -30,7 +30,7 @@ pub async fn serve(context: Arc<Context>, caller: Caller, address: Option<IpAddr
         Err(refusal) => Err(refusal),
     };
     if let Err(status) = ending {
-        let _ = to.try_send(Err(status));
+        let _ = to.try_send(Box::new(Err(status)));
     }
 }
 
@@ -162,7 +162,7 @@ impl<'a> Session<'a> {
     }
 
     async fn reply(&self, kind: Reply) -> Result<(), Status> {
-        let message = Ok(CoordinatorMessage { kind: Some(kind) });
+        let message = Box::new(Ok(CoordinatorMessage { kind: Some(kind) }));
         let sent = self.replies.send_timeout(message, limits::REQUEST_TIMEOUT).await;
         sent.map_err(|_| Status::deadline_exceeded("the agent is not reading"))
     }
