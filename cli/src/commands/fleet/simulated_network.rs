@@ -1,10 +1,11 @@
 //! The network that a coordinator simulates for its simulated nodes.
 
 use itertools::Itertools;
-use lanemap_agent::sim::fabric::{Fabric, FabricFault, FabricSpec};
+use lanemap_agent::sim::fabric::{Fabric, FabricDefect, FabricFault, FabricSpec};
 use lanemap_coordinator::simulator::{SimulatedNetwork, SimulatedNode};
 use lanemap_model::NodeName;
 use lanemap_model::network::{Absence, NodePorts, Reply, Step};
+use strum::VariantArray;
 
 const RAILS: u16 = 8;
 /// Of nodes that name no rack.
@@ -16,8 +17,10 @@ const POD_RACKS: usize = 8;
 /// Checks an agent's `--network-fault`.
 pub fn parse_fault(text: &str) -> Result<String, String> {
     let fault = format!("node/{text}").parse::<FabricFault>().ok().filter(|fault| fault.rail.0 < RAILS);
-    let expected = || format!("write a rail under {RAILS} and a fault, such as 2:dead, 0:slow-send=0.7 or 1:slow-up");
-    fault.map(|_| text.to_owned()).ok_or_else(expected)
+    fault.map(|_| text.to_owned()).ok_or_else(|| {
+        let kinds = FabricDefect::VARIANTS.iter().join(", ");
+        format!("write a rail under {RAILS} and a kind, such as 2:dead or 0:slow-send=0.7; the kinds are {kinds}")
+    })
 }
 
 pub fn build(nodes: &[SimulatedNode]) -> Result<Box<dyn SimulatedNetwork>, String> {
