@@ -6,6 +6,7 @@ use lanemap_model::{
     Bandwidth, Engine, Figure, Flow, Gpu, GpuIndex, GpuSet, Load, Machine, NodeMap, Origin, Pattern, Rate, Report,
     Route, Timestamp, Transfer,
 };
+use lanemap_placement::place::SharedSearches;
 use lanemap_placement::search::{self, Choice, Workload};
 use rand::prelude::*;
 use rand_pcg::Pcg64Mcg;
@@ -133,4 +134,16 @@ fn a_gpu_that_only_duplex_copies_show_to_be_slow_is_avoided() {
         }
         assert!((choose(&map, Pattern::AllReduce, 2).gbps.0 - 22.0).abs() < 0.01);
     }
+}
+
+#[test]
+fn a_search_is_shared_only_with_a_node_whose_every_rate_is_within_noise() {
+    let with_one_pair_at = |gbps: f64| matrix(4, Load::Alone, |from, to| if from + to == 1 { gbps } else { 20.0 });
+    let maps = [20.0, 19.6, 19.0].map(with_one_pair_at);
+    let (workload, all) = (Workload { pattern: Pattern::AllToAll, count: 4 }, GpuSet::first(4));
+    let own = maps.each_ref().map(|map| search::best_rate(&map.graph, workload, all));
+    let mut searches = SharedSearches::default();
+    let shared = maps.each_ref().map(|map| searches.best_rate(&map.graph, workload, all));
+    assert_eq!(shared, [own[0], own[0], own[2]]);
+    assert!(own[2] < own[0], "{own:?}");
 }

@@ -1,6 +1,6 @@
 //! How long kube-scheduler waits for the extender, and an operator for an export, on a fleet of simulated nodes.
 //!
-//! `cargo bench -p lanemap --bench extender -- [NODES]`
+//! `cargo bench -p lanemap --bench extender -- [NODES [NOISE]]`
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -22,7 +22,10 @@ const CALLS: usize = 300;
 const NEW_REPORTS: usize = 1;
 
 fn main() -> ExitCode {
-    let count = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(5000_usize).max(1);
+    let mut numbers = std::env::args().filter_map(|argument| argument.parse::<f64>().ok());
+    let count = numbers.next().map_or(5000, |count| count as usize).max(1);
+    let noise = numbers.next().unwrap_or(0.03);
+    let report = |node| report(node, noise);
     let sandbox = Sandbox::default();
     let coordinator = Coordinator::start(&sandbox, "--stale-after 1h");
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
@@ -38,7 +41,9 @@ fn main() -> ExitCode {
         .chunks(500)
         .into_iter()
         .for_each(|some| submit(some.collect_vec().into_par_iter().map(report).collect(), 1));
-    println!("{count} simulated nodes of 8 GPUs, one in 100 failed; each call names them all, shuffled");
+    println!(
+        "{count} simulated nodes of 8 GPUs with noise {noise}, one in 100 failed; each call names them all, shuffled"
+    );
 
     let client: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
     let mut names = (0..count).map(name).collect_vec();
@@ -86,10 +91,10 @@ fn name(node: usize) -> String {
 }
 
 /// Each has noise of its own, so that no two nodes' figures are the same.
-fn report(node: usize) -> Report {
+fn report(node: usize, noise: f64) -> Report {
     let faults = if node % 100 == 99 { &["gpu5:narrow"][..] } else { &[] };
     let machine = simulation(["nvswitch-8", "cube-mesh-8", "pcie-8"][node % 3], &name(node), faults);
-    let mut report = probed(&Simulation { noise: 0.03, seed: rand::random(), ..machine });
+    let mut report = probed(&Simulation { noise, seed: rand::random(), ..machine });
     report.labels.insert("rack".into(), format!("r{}", node / 16));
     report
 }
