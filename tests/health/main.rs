@@ -14,7 +14,7 @@ use lanemap_agent::sim::Simulation;
 use lanemap_health::{Severity, Status};
 use lanemap_testkit::items;
 use serde_json::Value;
-use survey::Outcome;
+use survey::{NOISE, Outcome};
 
 /// Each warning or failure in an answer, as `severity rule part`.
 fn found(answer: &Value) -> Vec<String> {
@@ -25,7 +25,8 @@ fn found(answer: &Value) -> Vec<String> {
 /// A slice of the `verdicts` benchmark.
 #[test]
 fn noisy_machines_fail_only_where_a_fault_was_injected() {
-    for outcome in (0..20).map(Outcome::of).chain((20..30).map(Outcome::of_gpu)) {
+    let of_links = (0..20).map(|seed| Outcome::of(seed, NOISE));
+    for outcome in of_links.chain((20..30).map(|seed| Outcome::of_gpu(seed, NOISE))) {
         assert!(outcome.healthy.status != Status::Fail && outcome.is_blamed_rightly(), "{outcome}");
     }
 }

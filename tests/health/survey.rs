@@ -12,7 +12,7 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 use strum::VariantArray;
 
-const NOISE: f64 = 0.3;
+pub const NOISE: f64 = 0.3;
 const GPU_DEFECTS: [Defect; 5] =
     [Defect::SlowClock, Defect::Slowdown, Defect::PowerCap, Defect::Miscompute, Defect::RemapFailed];
 const MACHINES: [&str; 8] =
@@ -39,20 +39,20 @@ pub struct Outcome {
 
 impl Outcome {
     /// The faults of links and drivers take turns, so any ten seeds in a row cover them all.
-    pub fn of(seed: u64) -> Self {
+    pub fn of(seed: u64, noise: f64) -> Self {
         let defects = Defect::VARIANTS.iter().filter(|defect| !GPU_DEFECTS.contains(defect)).collect_vec();
-        Self::with(*defects[seed as usize % defects.len()], seed)
+        Self::with(*defects[seed as usize % defects.len()], seed, noise)
     }
 
     /// Likewise for the faults inside a GPU.
-    pub fn of_gpu(seed: u64) -> Self {
-        Self::with(GPU_DEFECTS[seed as usize % GPU_DEFECTS.len()], seed)
+    pub fn of_gpu(seed: u64, noise: f64) -> Self {
+        Self::with(GPU_DEFECTS[seed as usize % GPU_DEFECTS.len()], seed, noise)
     }
 
-    fn with(defect: Defect, seed: u64) -> Self {
+    fn with(defect: Defect, seed: u64, noise: f64) -> Self {
         let rng = &mut Pcg64Mcg::seed_from_u64(seed);
         let (simulation, fault) =
-            std::iter::repeat_with(|| draw(rng, defect)).flatten().next().expect("an endless draw");
+            std::iter::repeat_with(|| draw(rng, defect, noise)).flatten().next().expect("an endless draw");
         let healthy = verdict(&map(&Simulation { faults: Vec::new(), ..simulation.clone() }));
         let is_new = |it: &Finding| healthy.findings.iter().all(|old| (&old.id, old.severity) != (&it.id, it.severity));
         let is_notable =
@@ -107,17 +107,17 @@ impl Outcome {
 impl fmt::Display for Outcome {
     /// The command that repeats it, and what was found.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Simulation { name, seed, hide_topology, .. } = &self.simulation;
+        let Simulation { name, seed, noise, hide_topology, .. } = &self.simulation;
         let machine = if name.as_str().starts_with("random") { "random" } else { name.as_str() };
         let hidden = if *hide_topology { " --hide-topology" } else { "" };
         let found = self.findings.iter().map(|it| format!("{} {} {}", it.severity, it.rule, it.part)).join("; ");
         let fault = self.fault;
-        write!(f, "check --simulate {machine} --seed {seed} --noise {NOISE}{hidden} --fault {fault}: [{found}]")
+        write!(f, "check --simulate {machine} --seed {seed} --noise {noise}{hidden} --fault {fault}: [{found}]")
     }
 }
 
 /// A machine and a GPU, if the GPU has the part that the defect breaks.
-fn draw(rng: &mut Pcg64Mcg, defect: Defect) -> Option<(Simulation, Injected)> {
+fn draw(rng: &mut Pcg64Mcg, defect: Defect, noise: f64) -> Option<(Simulation, Injected)> {
     let healthy = Simulation::builtin(MACHINES.choose(rng)?, rng.random::<u32>().into())?;
     let machine = healthy.machine.declared();
     let gpu = machine.gpus.choose(rng)?;
@@ -129,7 +129,7 @@ fn draw(rng: &mut Pcg64Mcg, defect: Defect) -> Option<(Simulation, Injected)> {
         _ => true,
     };
     let fault = Injected { gpu: gpu.index, defect };
-    let simulation = Simulation { noise: NOISE, hide_topology: rng.random_ratio(1, 3), faults: vec![fault], ..healthy };
+    let simulation = Simulation { noise, hide_topology: rng.random_ratio(1, 3), faults: vec![fault], ..healthy };
     (has_the_part && simulation.hardware().is_ok()).then_some((simulation, fault))
 }
 

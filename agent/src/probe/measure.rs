@@ -23,26 +23,31 @@ const STEADY: f64 = 0.95;
 /// For samples that differ, and for all on a noisy machine, where two may agree by chance.
 pub const USUAL_ROUNDS: usize = 3;
 const EXTRA_ROUNDS: usize = 2;
-/// A machine is quiet while this share of its series have two first samples that agree.
-const QUIET: f64 = 0.75;
+/// While no more than this share of pairs of samples hold a disturbed one, two are all but never disturbed together.
+const QUIET: f64 = 0.02;
 
-/// How the first two samples of each series so far compared.
+/// How the first two samples of each lone copy so far compared. Copies that run together vary by themselves.
 #[derive(Debug, Default)]
 pub struct Repeatability {
     compared: usize,
-    agreed: usize,
+    disturbed: usize,
 }
 
 impl Repeatability {
     fn note(&mut self, series: &[Series]) {
-        for series in series.iter().filter(|series| series.samples.len() == 2) {
+        let lone = series.iter().filter(|series| series.gaps.len() == 1 && series.samples.len() == 2);
+        for rate in lone.filter_map(|series| series.figure(0).rate().copied()) {
             self.compared += 1;
-            self.agreed += usize::from(agrees(series));
+            self.disturbed += usize::from(f64::from(1.0 - rate.spread) < STEADY);
         }
     }
 
+    pub fn has_met_a_dip(&self) -> bool {
+        self.disturbed > 0
+    }
+
     fn is_quiet(&self) -> bool {
-        self.agreed as f64 >= self.compared as f64 * QUIET
+        self.disturbed as f64 <= self.compared as f64 * QUIET
     }
 }
 

@@ -87,6 +87,9 @@ fn two_samples_make_a_figure_only_on_a_quiet_machine_and_never_a_failure() {
     };
     let (host, peer) = (Route::new(NumaId(0), GpuIndex(1)), Route::new(GpuIndex(1), GpuIndex(0)));
     assert_eq!([samples(0.0, &[], host), samples(0.0, &[], peer)], [Some(2); 2]);
-    assert!([samples(0.2, &[], host), samples(0.2, &[], peer)].iter().all(|count| *count >= Some(3)));
+    // However slight the noise, it spoils one sample in twenty, and two such would agree.
+    for noise in [0.001, 0.2] {
+        assert!([samples(noise, &[], host), samples(noise, &[], peer)].iter().all(|count| *count >= Some(3)));
+    }
     assert!(samples(0.0, &["gpu1:half"], host) >= Some(5));
 }

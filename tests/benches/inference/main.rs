@@ -16,7 +16,7 @@ use lanemap_model::infer::infer;
 use rayon::prelude::*;
 
 /// Each level of noise, with the share of machines that must come out wholly right.
-const TARGETS: [(f64, f64); 2] = [(0.0, 1.0), (0.2, 0.99)];
+const TARGETS: [(f64, f64); 3] = [(0.0, 1.0), (0.005, 0.99), (0.2, 0.99)];
 
 fn main() -> ExitCode {
     let mut numbers = std::env::args().filter_map(|argument| argument.parse::<u64>().ok());

@@ -1,5 +1,5 @@
 //! Grades `check` on seeded simulated machines, and times the rules. Arguments: how many machines get a
-//! link's or driver's fault, and the first seed. Half as many again get a fault inside a GPU.
+//! link's or driver's fault, the first seed, and the noise. Half as many again get a fault inside a GPU.
 
 #[path = "../../health/survey.rs"]
 mod survey;
@@ -14,18 +14,19 @@ use lanemap_health::{self as health, Severity, Status, Thresholds};
 use lanemap_health::{Cohorts, Record, Summary};
 use rayon::prelude::*;
 use strum::VariantArray;
-use survey::Outcome;
+use survey::{NOISE, Outcome};
 
 fn main() -> ExitCode {
-    let mut numbers = std::env::args().filter_map(|argument| argument.parse::<u64>().ok());
-    let (count, first) = (numbers.next().unwrap_or(1000), numbers.next().unwrap_or(0));
-    let of_links = (first..first + count).into_par_iter().map(Outcome::of);
-    let of_gpus = (first + count..first + count + count / 2).into_par_iter().map(Outcome::of_gpu);
+    let mut numbers = std::env::args().filter_map(|argument| argument.parse::<f64>().ok());
+    let (count, first) = (numbers.next().unwrap_or(1000.0) as u64, numbers.next().unwrap_or(0.0) as u64);
+    let noise = numbers.next().unwrap_or(NOISE);
+    let of_links = (first..first + count).into_par_iter().map(|seed| Outcome::of(seed, noise));
+    let of_gpus = (first + count..first + count + count / 2).into_par_iter().map(|seed| Outcome::of_gpu(seed, noise));
     let outcomes: Vec<Outcome> = of_links.chain(of_gpus).collect();
 
     let statuses = outcomes.iter().counts_by(|outcome| outcome.healthy.status);
     let tally = Status::VARIANTS.iter().map(|status| format!("{} {status}", statuses.get(status).unwrap_or(&0)));
-    println!("{} simulated machines with noise 0.3, while healthy: {}", outcomes.len(), tally.format(", "));
+    println!("{} simulated machines with noise {noise}, while healthy: {}", outcomes.len(), tally.format(", "));
     let warnings = outcomes.iter().flat_map(|it| &it.healthy.findings).filter(|it| it.severity == Severity::Warn);
     for (rule, count) in warnings.counts_by(|finding| finding.rule).into_iter().sorted() {
         println!("  {count} warnings of {rule}");

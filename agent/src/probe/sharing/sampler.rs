@@ -20,6 +20,8 @@ const GOOD_OVERLAP: f64 = 0.97;
 const MOST_REFITS: usize = 6;
 /// Kernels that carry this many times what copy engines did have got round their limit.
 const OUTDONE: f64 = 1.06;
+/// The least noise of a machine whose rates dip now and then, though its typical figure shows none.
+const WITH_DIPS: f64 = 0.025;
 
 /// How much of its rate a sample may lose on this machine.
 #[derive(Debug, Clone, Copy)]
@@ -31,7 +33,8 @@ impl Noise {
         let alone =
             session.report.transfers.iter().filter(|it| it.load == Load::Alone && it.flow.route.as_host().is_some());
         let spreads = alone.filter_map(|it| Some(it.figure.rate()?.spread));
-        Self(stats::typical(spreads).map_or(0.0, |spread| f64::from(spread) * 2.0))
+        let usual = stats::typical(spreads).map_or(0.0, |spread| f64::from(spread) * 2.0);
+        Self(if session.repeatability.has_met_a_dip() { usual.max(WITH_DIPS) } else { usual })
     }
 
     /// After this many samples, the best is all but certain to be within 5% of the truth.

@@ -2,7 +2,7 @@
 //!
 //! A part is a GPU, or all the GPUs behind a known limit. Links form a tree, so a new limit holds whole parts.
 
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 use lanemap_model::Bandwidth;
 use lanemap_model::GpuIndex;
 use lanemap_model::GpuSet;
@@ -194,7 +194,7 @@ impl<'g, 's, 'a> Search<'g, 's, 'a> {
         if self.limits.iter().any(|known| known.gpus == limit.gpus && known.is_clear) {
             let (legs, rates) = self.shares(limit.gpus, limit);
             self.sampler.confirm_by_kernel(&legs, &rates, limit.gbps)?;
-            self.try_another_node(limit, legs, &rates)?;
+            self.try_another_node(limit, &legs)?;
         }
         self.reconsider();
         Some(())
@@ -206,19 +206,23 @@ impl<'g, 's, 'a> Search<'g, 's, 'a> {
         Some(self.sampler.read_fitted(&legs, &rates, enough)?.best < enough)
     }
 
-    /// Moves one GPU's buffer to another node. That gets round a node's memory, but not round a switch.
-    fn try_another_node(&mut self, limit: SharedLimit, mut legs: Vec<Leg>, rates: &[Bandwidth]) -> Option<()> {
+    /// Moves one GPU's buffer to another node. That gets round a node's memory, but not round a switch, so the move
+    /// is the one that would gain the most if the limit were memory.
+    fn try_another_node(&mut self, limit: SharedLimit, legs: &[Leg]) -> Option<()> {
         let Ok(home) = legs.iter().map(|leg| leg.numa).all_equal_value() else { return Some(()) };
-        let busiest = rates.iter().copied().position_max_by(Bandwidth::total_cmp)?;
-        let elsewhere = self.sampler.session.memory_nodes.iter().filter(|numa| **numa != home);
-        let moved = elsewhere.filter_map(|numa| self.sampler.leg(*numa, legs[busiest].gpu));
-        let Some(moved) = moved.max_by(|a, b| a.alone.total_cmp(&b.alone)) else { return Some(()) };
-        legs[busiest] = moved;
         let as_memory = |known: &SharedLimit| SharedLimit {
             numa: known.numa.or((known.gpus == limit.gpus).then_some(home)),
             ..*known
         };
-        let rates = fair_rates(&legs, &self.limits.iter().map(as_memory).collect_vec());
+        let limits = self.limits.iter().map(as_memory).collect_vec();
+        let elsewhere = self.sampler.session.memory_nodes.iter().filter(|numa| **numa != home);
+        let moves = iproduct!(0..legs.len(), elsewhere).filter_map(|(at, numa)| {
+            let mut moved = legs.to_vec();
+            moved[at] = self.sampler.leg(*numa, legs[at].gpu)?;
+            Some((fair_rates(&moved, &limits), moved))
+        });
+        let total = |rates: &[Bandwidth]| rates.iter().copied().sum::<Bandwidth>();
+        let Some((rates, legs)) = moves.max_by(|a, b| total(&a.0).total_cmp(&total(&b.0))) else { return Some(()) };
         let reading = self.sampler.read_fitted(&legs, &rates, limit.gbps * 1.2)?;
         self.sampler.record(&reading);
         Some(())

@@ -141,3 +141,26 @@ fn group_load_places_gpus_where_rate_and_latency_cannot() {
     assert_eq!(inferred.localities, [0, 0, 0, 0, 1, 1, 1, 1].map(|numa| Locality::Nearest(vec![NumaId(numa)])));
     assert_links(&inferred, &[]);
 }
+
+#[test]
+fn memory_is_told_from_a_link_by_the_gpu_that_gains_most_elsewhere() {
+    // Two of its four GPUs share a switch. The others are the busiest, but gain little from the far node.
+    let simulation = Simulation { hide_topology: true, ..Simulation::builtin("random", 1_400_150).unwrap() };
+    let (_, inferred) = map(&mut simulation.hardware().unwrap());
+    let wide = inferred.shared_links.iter().filter(|link| link.gpus.len() == 4);
+    assert!(wide.clone().all(|link| link.numa.is_some()), "{:?}", inferred.shared_links);
+    assert!(wide.clone().any(|link| link.numa == Some(NumaId(1))));
+}
+
+#[test]
+fn a_steady_machine_whose_rates_dip_now_and_then_is_mapped_as_a_quiet_one() {
+    let shape = |seed: u64, noise: f64| {
+        let simulation = Simulation { noise, hide_topology: true, ..Simulation::builtin("random", seed).unwrap() };
+        let (_, inferred) = map(&mut simulation.hardware().unwrap());
+        let links = inferred.shared_links.into_iter().map(|link| (link.direction, link.gpus, link.numa));
+        (inferred.localities, links.collect::<std::collections::BTreeSet<_>>())
+    };
+    for seed in [1_400_022, 1_400_104, 1_400_131, 1_400_233, 1_400_280] {
+        assert_eq!(shape(seed, 0.005), shape(seed, 0.0), "seed {seed}");
+    }
+}
