@@ -23,7 +23,7 @@ const STEADY: f64 = 0.95;
 /// For samples that differ, and for all on a noisy machine, where two may agree by chance.
 pub const USUAL_ROUNDS: usize = 3;
 const EXTRA_ROUNDS: usize = 2;
-/// While no more than this share of pairs of samples hold a disturbed one, two are all but never disturbed together.
+/// While no more than this share of pairs of samples hold a disturbed one, two are seldom disturbed together.
 const QUIET: f64 = 0.02;
 
 /// How the first two samples of each lone copy so far compared. Copies that run together vary by themselves.

@@ -77,7 +77,7 @@ fn a_cancelled_probe_keeps_what_it_had_and_fails_nothing() {
 }
 
 #[test]
-fn two_samples_make_a_figure_only_on_a_quiet_machine_and_never_a_failure() {
+fn two_samples_make_a_figure_only_on_a_quiet_machine_and_if_no_rule_doubts_it() {
     let samples = |noise: f64, faults: &[&str], route: Route| {
         let faults = faults.iter().map(|fault| fault.parse().unwrap()).collect();
         let simulation = Simulation { noise, faults, ..Simulation::builtin("pcie-4", 0).unwrap() };
@@ -92,4 +92,13 @@ fn two_samples_make_a_figure_only_on_a_quiet_machine_and_never_a_failure() {
         assert!([samples(noise, &[], host), samples(noise, &[], peer)].iter().all(|count| *count >= Some(3)));
     }
     assert!(samples(0.0, &["gpu1:half"], host) >= Some(5));
+}
+
+#[test]
+fn a_staged_copy_is_as_large_as_a_host_copy() {
+    let simulation =
+        Simulation { faults: vec!["gpu1:nopeer".parse().unwrap()], ..Simulation::builtin("pcie-4", 0).unwrap() };
+    let report = run(&mut simulation.hardware().unwrap(), &Options::default(), &()).unwrap();
+    let staged = report.transfers.iter().filter(|transfer| transfer.flow.through_host);
+    assert_eq!(staged.filter_map(|transfer| transfer.bytes).min(), Some(measure::HOST_BYTES));
 }

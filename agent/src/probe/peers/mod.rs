@@ -5,10 +5,10 @@ mod interference;
 
 pub use batches::tournament;
 use itertools::{Itertools, iproduct};
-use lanemap_model::{Bandwidth, Engine, Figure, Flow, Gap, GpuIndex, Initiator, Load, Purpose, Transfer};
+use lanemap_model::{Bandwidth, Bytes, Engine, Figure, Flow, Gap, GpuIndex, Initiator, Load, Purpose, Transfer};
 
 use super::Level;
-use super::measure::{PEER_BYTES, USUAL_ROUNDS, sizes};
+use super::measure::{HOST_BYTES, PEER_BYTES, USUAL_ROUNDS, sizes};
 use super::series::Series;
 use super::session::Session;
 use crate::trial::Memcpy;
@@ -61,6 +61,11 @@ pub fn first_flow((a, b): Pair) -> Flow {
     Flow::peer(a, b, Engine::Copy, Initiator::Source)
 }
 
+/// A staged copy passes through the CPU's caches, as a host copy does.
+fn least_size(flows: &[Flow]) -> Bytes {
+    if flows.iter().any(|flow| flow.through_host) { HOST_BYTES } else { PEER_BYTES }
+}
+
 /// Jobs that end together, going by each pair's rate alone.
 pub fn sized_jobs(session: &Session, flows: &[Flow]) -> Vec<Memcpy> {
     let pair_rate = |flow: &Flow| {
@@ -68,17 +73,18 @@ pub fn sized_jobs(session: &Session, flows: &[Flow]) -> Vec<Memcpy> {
         session.best_alone(Flow { through_host: flow.through_host, ..first_flow((a.min(b), a.max(b))) })
     };
     let sizes = match flows.iter().map(pair_rate).collect::<Option<Vec<_>>>() {
-        Some(rates) => sizes(&rates, PEER_BYTES),
-        None => vec![PEER_BYTES; flows.len()],
+        Some(rates) => sizes(&rates, least_size(flows)),
+        None => vec![least_size(flows); flows.len()],
     };
     let largest = session.largest_sample(flows.iter().flat_map(|flow| flow.route.gpus()));
     flows.iter().zip(sizes).map(|(flow, bytes)| Memcpy::new(*flow, bytes.min(largest))).collect()
 }
 
 fn measure_alone(session: &mut Session, flow: Flow, likely_rate: Option<Bandwidth>) {
-    let size = likely_rate.map_or(PEER_BYTES, |rate| sizes(&[rate], PEER_BYTES)[0]);
+    let least = least_size(&[flow]);
+    let size = likely_rate.map_or(least, |rate| sizes(&[rate], least)[0]);
     let mut series = [Series::together([Memcpy::new(flow, size.min(session.largest_sample(flow.route.gpus())))])];
-    session.measure(&mut series, PEER_BYTES, USUAL_ROUNDS);
+    session.measure(&mut series, least, USUAL_ROUNDS);
     session.record(&series[0], Load::Alone);
 }
 
@@ -89,7 +95,7 @@ fn measure_staged(session: &mut Session, (a, b): Pair, level: Level) {
     if level > Level::Quick {
         measure_alone(session, there.opposite(), None);
         let mut duplex = [Series::together(sized_jobs(session, &[there, there.opposite()]))];
-        session.measure(&mut duplex, PEER_BYTES, USUAL_ROUNDS);
+        session.measure(&mut duplex, least_size(&[there]), USUAL_ROUNDS);
         session.record(&duplex[0], Load::Duplex);
     }
     for (from, to) in [(a, b), (b, a)] {
@@ -131,7 +137,7 @@ fn keeps_its_rates(session: &mut Session, batch: &[Pair]) -> bool {
 
 pub fn measure_together(session: &mut Session, flows: &[Flow], purpose: Purpose) -> Series {
     let mut series = [Series::together(sized_jobs(session, flows))];
-    session.measure(&mut series, PEER_BYTES, USUAL_ROUNDS);
+    session.measure(&mut series, least_size(flows), USUAL_ROUNDS);
     let [series] = series;
     session.record_group(&series, purpose);
     series
