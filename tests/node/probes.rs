@@ -145,6 +145,8 @@ fn eight_gpus_take_at_most_seventy_lines_with_the_verdict_first() {
         ("nvswitch-8", "pass", "12.5%"),
         ("nvswitch-8 --noise 0.2", "pass", "12.5%"),
         ("nvswitch-8 --fault gpu3:narrow --fault gpu5:narrow", "fail", "16.7%"),
+        ("nvswitch-8 --fault gpu6:slowdown", "fail", "14.3%"),
+        ("nvswitch-8 --fault gpu6:slow-clock", "warn", "12.5%"),
         ("cube-mesh-8", "pass", "12.5%"),
         ("pcie-8 --fault gpu3:narrow", "fail", "14.3%"),
     ] {
@@ -164,6 +166,9 @@ fn many_nodes_get_a_summary_unless_all_is_asked_for() {
     assert!(!summary.stdout.contains("Peer links"));
     assert_eq!(map("--all").stdout.matches("Verdict:").count(), 3);
     map("n2").says("Verdict: fail").says("Peer links");
+    let devices = |more: &str| sandbox.run(&format!("devices --from n1=good --from n2=bad {more}")).exits(0);
+    assert!(!devices("").says("n[1-2]").stdout.contains("CUDA cores"));
+    assert_eq!(["--all", "n2"].map(|more| devices(more).stdout.matches("CUDA cores").count()), [2, 1]);
     let shared = map("--from n4=bad --from n5=bad").says("Also:  n[4-5]");
     assert_eq!(shared.stdout.matches("FAIL").count(), 1);
 }

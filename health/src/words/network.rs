@@ -26,11 +26,11 @@ impl NetworkFinding {
                 };
                 let errors = counters(*errors).map_or_else(String::new, |counted| format!(", and counted {counted}"));
                 let (rates, partners) = (share(*measured, *expected), count(*partners, "sound partner"));
-                format!("{subject} {verb} {rates} of ports like it, with {partners}{errors}{doubt}")
+                format!("{subject} {verb} {rates} of identical ports, with {partners}{errors}{doubt}")
             }
             NetworkEvidence::SlowPath { measured, expected } => {
                 format!(
-                    "{subject} carries {} of flows like it; no third port could show which end is slow",
+                    "{subject} carries {} of comparable flows; no third port could show which end is slow",
                     share(*measured, *expected)
                 )
             }
@@ -38,10 +38,10 @@ impl NetworkFinding {
                 let rates = share(*measured, *expected);
                 match &self.part {
                     NetworkPart::Path { from, to } => format!(
-                        "{subject} carries {rates} of uplinks like them; it is {from}'s uplinks going up or {to}'s going down"
+                        "{subject} carries {rates} of identical uplinks; it is {from}'s uplinks going up or {to}'s going down"
                     ),
                     _ => format!(
-                        "{subject} carry {rates} of uplinks like them, {}",
+                        "{subject} carry {rates} of identical uplinks, {}",
                         ["both ways", "going up", "going down"][self.way()]
                     ),
                 }

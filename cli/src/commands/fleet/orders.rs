@@ -75,7 +75,7 @@ pub struct Probe {
     /// Probe even where a job may be running
     #[arg(long)]
     force: bool,
-    /// Return only when the probes are done; exit 3 if a node is paused or gives no report, or after this long
+    /// Return only when the probes are done; exit 3 if a node is skipped or gives no report, or after this long
     #[arg(long, value_name = "DURATION", num_args = 0..=1, require_equals = true, default_missing_value = "10m")]
     #[arg(value_parser = humantime::parse_duration)]
     wait: Option<Duration>,

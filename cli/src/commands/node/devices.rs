@@ -6,15 +6,19 @@ use lanemap_formats::saved::{Saved, SavedNode};
 use lanemap_model::{
     Bytes, CudaProperties, Gpu, GpuState, LinkEnd, Machine, MemoryErrors, Origin, PcieLink, Report, Vendor,
 };
+use lanemap_proto::v1::ListNodesRequest;
 
 use super::{gpu_range, notes, title};
 use crate::failure::{Failure, Result};
 use crate::output::{self, Format, QUIET, paint, paragraphs, section, wrap};
-use crate::runtime::block_on;
+use crate::runtime::{block_on, call};
 use crate::source::{Need, Source};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
+    /// Of many nodes, print each one's devices
+    #[arg(long)]
+    all: bool,
     /// Instead, start each idle GPU of this machine and try to export its memory as a dma-buf, as RDMA needs
     #[arg(long, exclusive = true)]
     dma_buf: bool,
@@ -30,6 +34,13 @@ impl Args {
             return try_dma_buf();
         }
         let connection = self.source.connect(Need::Declared)?;
+        if !self.all && !self.format.json {
+            let listed = call(connection.fleet().list_nodes(ListNodesRequest { nodes: self.source.nodes() }))?;
+            if listed.nodes.len() > 1 {
+                let hint = paint(QUIET, "Name one node for its devices. --all prints every node's.") + "\n";
+                return output::print(&paragraphs([super::map::kinds(&listed), hint]));
+            }
+        }
         print(block_on(lanemap_proto::fetch_reports(&connection, self.source.nodes()))?, self.format)
     }
 }

@@ -68,7 +68,7 @@ struct MeetingArgs {
     /// With LANEMAP_SECRET, any one node of the job [default: Slurm's nodes, MASTER_ADDR, or where mpirun runs]
     #[arg(long, value_name = "HOST")]
     address: Option<String>,
-    /// The port on which the copies listen for each other [default: a free one]
+    /// The port on which the copies listen for each other [default: a free one; with LANEMAP_SECRET, one from 20000 to 29001]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
     /// How long to wait for the other copies to start

@@ -18,6 +18,7 @@ use lanemap_model::infer::Inferred;
 use lanemap_proto::{Connection, v1};
 pub use layout::host;
 use serde::Serialize;
+pub use summary::kinds;
 
 use super::{notes, title};
 use crate::commands::check;
@@ -104,7 +105,7 @@ impl Args {
             // Its tables are short, and it has no matrix.
             vec![rates::every_table(report)]
         } else {
-            vec![rates::main_matrices(report)]
+            vec![rates::main_matrices(report, verdict)]
         };
         let last_line = if machine.gpus.is_empty() && self.source.is_this_machine() {
             TRY_SIMULATION.to_owned()

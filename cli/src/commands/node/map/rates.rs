@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use itertools::{Itertools, iproduct};
+use lanemap_health::{Part, Severity, Verdict};
 use lanemap_model::{
-    Direction, Endpoint, Engine, Flow, Gap, GpuIndex, Initiator, Latency, Load, NumaId, Report, Route,
+    Direction, Endpoint, Engine, Flow, Gap, Gpu, GpuIndex, Initiator, Latency, Load, NumaId, Report, Route,
 };
 
 use super::grid::{Cell, Grade, Grid, LEGEND};
@@ -29,11 +30,14 @@ pub fn every_table(report: &Report) -> String {
     paragraphs([draw(report, &grids.collect_vec()), section("FP32 arithmetic, verified", fp32(report))])
 }
 
-/// Host to GPU, the first peer matrix, and any other that shows something new.
-pub fn main_matrices(report: &Report) -> String {
+/// Host to GPU, the first peer matrix, and any other that shows something new of a GPU that has no finding itself.
+pub fn main_matrices(report: &Report, verdict: &Verdict) -> String {
+    let is_sick =
+        |gpu: &Gpu| verdict.findings.iter().any(|it| it.part == Part::Gpu(gpu.index) && it.severity > Severity::Info);
+    let sick = report.machine.gpus.iter().map(is_sick).collect_vec();
     let mut shown = Vec::new();
     for (heading, grid) in peers(report) {
-        if shown.is_empty() || shows_something_new(&grid, &shown) {
+        if shown.is_empty() || shows_something_new(&grid, &shown, &sick) {
             shown.push((heading, grid));
         }
     }
@@ -109,7 +113,7 @@ fn host_links(report: &Report, loads: [Load; 2], latencies: Option<&Latencies>) 
 }
 
 fn inside(report: &Report) -> Grid {
-    let column = |gpu: &lanemap_model::Gpu| {
+    let column = |gpu: &Gpu| {
         let cell = |engine| report.transfer(Flow::new(Route::new(gpu.index, gpu.index), engine), Load::Alone).into();
         (gpu.index.to_string(), Engine::ON_GPU.map(cell).to_vec())
     };
@@ -154,9 +158,11 @@ fn peers(report: &Report) -> Vec<(String, Grid)> {
 }
 
 /// A slow or failed cell that looked fine in every matrix so far.
-fn shows_something_new(grid: &Grid, shown: &[(String, Grid)]) -> bool {
+fn shows_something_new(grid: &Grid, shown: &[(String, Grid)], sick: &[bool]) -> bool {
     let earlier = shown.iter().map(|(_, grid)| grid.grades().concat()).collect_vec();
+    let is_explained = |at: usize| sick[at / sick.len()] || sick[at % sick.len()];
     grid.grades().concat().iter().enumerate().any(|(at, grade)| match grade {
+        _ if is_explained(at) => false,
         Grade::Failed => earlier.iter().all(|cells| cells[at] != Grade::Failed),
         Grade::Slow => earlier.iter().all(|cells| cells[at] == Grade::Fine),
         Grade::Fine | Grade::Slowish => false,

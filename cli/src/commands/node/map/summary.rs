@@ -36,7 +36,7 @@ fn findings(findings: &[Finding]) -> String {
     told.collect_vec().join("\n") + &more(alike.len(), MOST_FINDINGS, "findings, which `lanemap check` lists")
 }
 
-fn kinds(listed: &ListNodesResponse) -> String {
+pub fn kinds(listed: &ListNodesResponse) -> String {
     let kinds = listed.nodes.iter().into_group_map_by(|node| (node.gpus, &node.models, &node.driver_version));
     let most_common = kinds.iter().sorted_by_key(|(kind, nodes)| (std::cmp::Reverse(nodes.len()), **kind));
     let mut table = Table::new([">Nodes", ">GPUs", "Model", "Driver", "Names"]);
