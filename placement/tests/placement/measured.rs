@@ -138,12 +138,11 @@ fn a_gpu_that_only_duplex_copies_show_to_be_slow_is_avoided() {
 
 #[test]
 fn a_search_is_shared_only_with_a_node_whose_every_rate_is_within_noise() {
-    let with_one_pair_at = |gbps: f64| matrix(4, Load::Alone, |from, to| if from + to == 1 { gbps } else { 20.0 });
-    let maps = [20.0, 19.6, 19.0].map(with_one_pair_at);
-    let (workload, all) = (Workload { pattern: Pattern::AllToAll, count: 4 }, GpuSet::first(4));
+    let maps = [20.0, 19.6, 19.0].map(|gbps| matrix(2, Load::Alone, |from, _| [gbps, 20.0][usize::from(from)]));
+    let (workload, all) = (Workload { pattern: Pattern::AllReduce, count: 2 }, GpuSet::first(2));
     let own = maps.each_ref().map(|map| search::best_rate(&map.graph, workload, all));
     let mut searches = SharedSearches::default();
     let shared = maps.each_ref().map(|map| searches.best_rate(&map.graph, workload, all));
     assert_eq!(shared, [own[0], own[0], own[2]]);
-    assert!(own[2] < own[0], "{own:?}");
+    assert!(own[2] < own[1] && own[1] < own[0], "{own:?}");
 }

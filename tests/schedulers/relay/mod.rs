@@ -73,11 +73,12 @@ impl<'a> Node<'a> {
     /// Does something that must end the kubelet's stream, and waits for the next.
     #[track_caller]
     fn interrupt(&mut self, action: impl FnOnce(&mut Self)) {
-        let ended = |node: &Self| node.kubelet.lists().iter().filter(|list| list.is_empty()).count();
-        let before = ended(self);
+        // The last stream may have just ended by itself, as when a clear restarts the plugin.
+        let last_list = self.kubelet.lists().iter().rposition(|list| !list.is_empty()).unwrap_or(0);
         action(self);
         until("a new list", || {
-            ended(self) > before && self.kubelet.lists().last().is_some_and(|list| !list.is_empty())
+            let since = self.kubelet.lists().split_off(last_list);
+            since.iter().any(Vec::is_empty) && since.last().is_some_and(|list| !list.is_empty())
         });
     }
 
