@@ -168,6 +168,7 @@ fn many_nodes_get_a_summary_unless_all_is_asked_for() {
     map("n2").says("Verdict: fail").says("Peer links");
     let devices = |more: &str| sandbox.run(&format!("devices --from n1=good --from n2=bad {more}")).exits(0);
     assert!(!devices("").says("n[1-2]").stdout.contains("CUDA cores"));
+    devices("").says("Driver Origin").says("simulated simulated n[1-2]");
     assert_eq!(["--all", "n2"].map(|more| devices(more).stdout.matches("CUDA cores").count()), [2, 1]);
     let shared = map("--from n4=bad --from n5=bad").says("Also:  n[4-5]");
     assert_eq!(shared.stdout.matches("FAIL").count(), 1);

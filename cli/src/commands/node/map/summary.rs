@@ -37,15 +37,17 @@ fn findings(findings: &[Finding]) -> String {
 }
 
 pub fn kinds(listed: &ListNodesResponse) -> String {
-    let kinds = listed.nodes.iter().into_group_map_by(|node| (node.gpus, &node.models, &node.driver_version));
+    let kinds =
+        listed.nodes.iter().into_group_map_by(|node| (node.gpus, &node.models, &node.driver_version, &node.origin));
     let most_common = kinds.iter().sorted_by_key(|(kind, nodes)| (std::cmp::Reverse(nodes.len()), **kind));
-    let mut table = Table::new([">Nodes", ">GPUs", "Model", "Driver", "Names"]);
-    for ((gpus, models, driver), nodes) in most_common.take(MOST_KINDS) {
+    let mut table = Table::new([">Nodes", ">GPUs", "Model", "Driver", "Origin", "Names"]);
+    for ((gpus, models, driver, origin), nodes) in most_common.take(MOST_KINDS) {
         table.row([
             nodes.len().to_string(),
             gpus.to_string(),
             or_dash(Some(models.join(", "))),
             or_dash(driver.as_ref()),
+            or_dash(origin.as_ref()),
             lanemap_formats::draw::clip(&hostlist(nodes.iter().map(|node| node.name.as_str())), NAMES_COLUMNS),
         ]);
     }
